@@ -1,0 +1,72 @@
+"""The gatrack SDK. docs/api.md describes it.
+
+with gatrack.Client("localhost:50051") as client:
+    with client.start_session(first_frame, (x, y, width, height)) as session:
+        for result in session.track(frames):
+            print(result.frame_id, result.box, result.score, result.state)
+"""
+
+from gatrack._async_client import AsyncClient, AsyncResults, AsyncSession
+from gatrack._client import Client, Results, Session
+from gatrack._frames import Frame, MoveTarget, RemoveTarget, SetTarget
+from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
+from gatrack.errors import (
+    DeadlineExceededError,
+    FrameDroppedError,
+    GatrackError,
+    InternalError,
+    InvalidBoxError,
+    InvalidFrameError,
+    InvalidInputError,
+    LimitExceededError,
+    ServerFullError,
+    ServerUnavailableError,
+    SessionClosedError,
+    SessionError,
+    SessionNotFoundError,
+    SessionSupersededError,
+    UnknownTargetError,
+    VideoError,
+)
+from gatrack.geometry import Box, Point
+from gatrack.video import open_video
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncClient",
+    "AsyncResults",
+    "AsyncSession",
+    "Box",
+    "Client",
+    "DeadlineExceededError",
+    "Frame",
+    "FrameDroppedError",
+    "GatrackError",
+    "InternalError",
+    "InvalidBoxError",
+    "InvalidFrameError",
+    "InvalidInputError",
+    "LimitExceededError",
+    "Limits",
+    "MoveTarget",
+    "Point",
+    "RemoveTarget",
+    "Result",
+    "Results",
+    "ServerFullError",
+    "ServerInfo",
+    "ServerUnavailableError",
+    "Session",
+    "SessionClosedError",
+    "SessionError",
+    "SessionInfo",
+    "SessionNotFoundError",
+    "SessionSupersededError",
+    "SetTarget",
+    "State",
+    "Target",
+    "UnknownTargetError",
+    "VideoError",
+    "open_video",
+]

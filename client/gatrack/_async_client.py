@@ -1,0 +1,245 @@
+"""The asyncio client. It mirrors `_client`, whose docstrings apply here too."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from gatrack import _connection
+from gatrack._connection import Connection
+from gatrack._conversation import Conversation, unwrap
+from gatrack._encoding import Encoder
+from gatrack._feed import Feed, Wait, encode_or_error
+from gatrack._frames import Frame, Image, Targets
+from gatrack._results import (
+    Result,
+    ServerInfo,
+    SessionInfo,
+    to_result,
+    to_server_info,
+    to_session_info,
+)
+from gatrack.errors import (
+    GatrackError,
+    InternalError,
+    ServerUnavailableError,
+    SessionSupersededError,
+)
+from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.status import error_from_call
+from gatrack.v1.tracker_pb2_grpc import TrackerStub
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """A connection to a server, for one event loop. It serves many tasks and many sessions."""
+
+    def __init__(
+        self,
+        address: str = _connection.DEFAULT_ADDRESS,
+        *,
+        timeout_s: float = _connection.DEFAULT_TIMEOUT_S,
+        connect_timeout_s: float = _connection.DEFAULT_CONNECT_TIMEOUT_S,
+        jpeg_quality: int | None = _connection.DEFAULT_JPEG_QUALITY,
+    ) -> None:
+        """Arrays and PIL images are sent as JPEG of `jpeg_quality`, or as raw pixels if None."""
+        self._connection = Connection(address, timeout_s, connect_timeout_s, jpeg_quality)
+        self._sessions: set[AsyncSession] = set()
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        # A channel binds to the loop that makes it, and there may be none yet in `__init__`.
+        return grpc.aio.insecure_channel(self._connection.address, self._connection.options)
+
+    @cached_property
+    def _stub(self) -> Any:
+        return TrackerStub(self._channel)
+
+    async def info(self) -> ServerInfo:
+        with self._connection.first_contact():
+            timeout_s = self._connection.connect_timeout_s
+            return to_server_info(await self._stub.GetInfo(pb.GetInfoRequest(), timeout=timeout_s))
+
+    async def start_session(
+        self, frame: Frame | Image, targets: Targets = (), *, live: bool = False
+    ) -> AsyncSession:
+        """Mark targets in `frame`. A `live` session skips frames to stay current."""
+        encoder = Encoder((await self.info()).limits, self._connection.jpeg_quality)
+        request = await asyncio.to_thread(encoder.start, frame, targets)
+        with self._connection.call():
+            started = await self._stub.StartSession(request, timeout=self._connection.timeout_s)
+            session = AsyncSession(self, started, encoder, live)
+        try:
+            await _wait(session._conversation.opened, self._connection)
+        except BaseException:
+            await session.close()
+            raise
+        return session
+
+    async def get_session(self, session_id: str) -> SessionInfo:
+        with self._connection.call():
+            request = pb.GetSessionRequest(session_id=session_id)
+            reply = await self._stub.GetSession(request, timeout=self._connection.timeout_s)
+        return to_session_info(reply.session)
+
+    async def end_session(self, session_id: str) -> None:
+        with self._connection.first_contact():
+            request = pb.EndSessionRequest(session_id=session_id)
+            await self._stub.EndSession(request, timeout=self._connection.connect_timeout_s)
+
+    async def close(self) -> None:
+        """End this client's open sessions and disconnect."""
+        await asyncio.gather(*(session.close() for session in self._sessions.copy()))
+        self._connection.closed = True
+        await self._channel.close(None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class AsyncSession:
+    """One video's targets. It comes from `AsyncClient.start_session`."""
+
+    def __init__(
+        self, client: AsyncClient, started: pb.StartSessionResponse, encoder: Encoder, live: bool
+    ) -> None:
+        self.id = started.session_id
+        self.first_result = to_result(started.answer)
+        self._client = client
+        self._encoder = encoder
+        self._in_order = asyncio.Lock()
+        self._feeders: dict[Feed, asyncio.Task[None]] = {}
+        requests: asyncio.Queue[pb.TrackRequest | None] = asyncio.Queue()
+        self._conversation = Conversation(self.id, live, requests.put_nowait)
+        self._call = client._stub.Track(_until_none(requests))
+        client._sessions.add(self)
+        self._receiver = asyncio.create_task(self._receive())
+
+    async def update(self, frame: Frame | Image) -> Result:
+        """Track one frame. After an `InvalidInputError` the session is as it was."""
+        answer = self._conversation.submit(await self._encode(frame))
+        return unwrap(await _wait(answer, self._client._connection))
+
+    def track(self, frames: Iterable[Frame | Image] | AsyncIterable[Frame | Image]) -> AsyncResults:
+        """Track many frames. Another task reads `frames`, a few ahead of the results."""
+        source = frames if isinstance(frames, AsyncIterable) else _off_loop(iter(frames))
+        feed = Feed(self._conversation)
+        self._feeders[feed] = asyncio.create_task(self._feed(source, feed))
+        self._feeders[feed].add_done_callback(lambda _: self._feeders.pop(feed))
+        return AsyncResults(feed, self._client._connection)
+
+    async def close(self) -> None:
+        """End the session. If the server cannot be told, it expires there."""
+        is_ours = self._conversation.close()
+        self._call.cancel()
+        self._client._sessions.discard(self)
+        for feed, feeder in self._feeders.items():
+            feed.interrupt()
+            feeder.cancel()
+        if is_ours:
+            with suppress(GatrackError):
+                await self._client.end_session(self.id)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _encode(self, frame: Frame | Image) -> pb.TrackRequest | GatrackError:
+        async with self._in_order:
+            return await asyncio.to_thread(encode_or_error, self._encoder, frame)
+
+    async def _receive(self) -> None:
+        reason: GatrackError = ServerUnavailableError("the server ended the stream")
+        try:
+            async for response in self._call:
+                self._conversation.receive(response)
+        except grpc.RpcError as error:
+            reason = await self._real_cause(error)
+        finally:
+            self._conversation.fail(reason)
+            for feed in self._feeders:
+                feed.interrupt()
+
+    async def _real_cause(self, error: grpc.RpcError) -> GatrackError:
+        """When a write races the stream's end, grpc.aio replaces the real status with INTERNAL."""
+        reason = error_from_call(error, self._client._connection.address)
+        if not isinstance(reason, InternalError) or error.trailing_metadata():
+            return reason
+        try:
+            session = await self._client.get_session(self.id)
+        except GatrackError as cause:
+            return cause
+        if session.attached:
+            return SessionSupersededError("a newer stream has taken over the session")
+        return ServerUnavailableError("the stream to the server broke")
+
+    async def _feed(self, frames: AsyncIterable[Frame | Image], feed: Feed) -> None:
+        try:
+            async for frame in frames:
+                feed.put(await self._encode(frame))
+                while change := feed.wait_for_room():
+                    await asyncio.wrap_future(change)
+                if not feed.wanted:
+                    return feed.interrupt()
+        except Exception as error:
+            feed.finish(error)
+        finally:
+            feed.finish()
+
+
+class AsyncResults:
+    """The results of `AsyncSession.track`, in order. After a bad frame's error, iterate on."""
+
+    def __init__(self, feed: Feed, connection: Connection) -> None:
+        self._feed = feed
+        self._connection = connection
+        weakref.finalize(self, feed.finish)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Result:
+        while isinstance(step := self._feed.poll(), Wait):
+            if step.on_server:
+                await _wait(step.future, self._connection)
+            else:
+                await asyncio.wrap_future(step.future)
+        if step is None:
+            raise StopAsyncIteration
+        return step
+
+    def stop(self) -> None:
+        """Read no more frames. The results of those already read still follow."""
+        self._feed.finish()
+
+
+async def _wait(future: Future[T], connection: Connection) -> T:
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(future), connection.timeout_s)
+    except TimeoutError:
+        raise connection.timed_out() from None
+
+
+async def _until_none(queue: asyncio.Queue[T | None]) -> AsyncIterator[T]:
+    while (item := await queue.get()) is not None:
+        yield item
+
+
+async def _off_loop(items: Iterator[T]) -> AsyncIterator[T]:
+    """A plain iterator may block, as a camera's does."""
+    end: Any = object()
+    while (item := await asyncio.to_thread(next, items, end)) is not end:
+        yield item

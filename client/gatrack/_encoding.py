@@ -1,0 +1,170 @@
+"""Turning what callers send into the contract's messages."""
+
+import operator
+import os
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+from numpy.typing import NDArray
+
+from gatrack._frames import Edit, Frame, Image, MoveTarget, RemoveTarget, SetTarget, Targets
+from gatrack._results import Limits
+from gatrack.errors import InvalidBoxError, InvalidFrameError, InvalidInputError, LimitExceededError
+from gatrack.v1 import tracker_pb2 as pb
+
+_FORMAT_BY_CHANNELS = {1: pb.PIXEL_FORMAT_GRAY, 3: pb.PIXEL_FORMAT_BGR, 4: pb.PIXEL_FORMAT_BGRA}
+_MAX_JPEG_SIDE = 65_500
+
+
+class Encoder:
+    """Encodes one session's frames and numbers them.
+
+    It applies the server's limits too, because gRPC ends a whole stream over one large message.
+    """
+
+    def __init__(self, limits: Limits, jpeg_quality: int | None) -> None:
+        self._limits = limits
+        self._jpeg_quality = jpeg_quality
+        self._next_id = 0
+
+    def start(self, frame: Frame | Image, targets: Targets) -> pb.StartSessionRequest:
+        request = pb.StartSessionRequest()
+        self._fill(request.frame, frame, _marks(targets))
+        self._check_bytes(request.ByteSize())
+        return request
+
+    def track(self, frame: Frame | Image) -> pb.TrackRequest:
+        request = pb.TrackRequest()
+        self._fill(request.frame, frame, [])
+        self._check_bytes(request.ByteSize())
+        return request
+
+    def _fill(self, message: pb.Frame, given: Frame | Image, marks: list[SetTarget]) -> None:
+        frame = given if isinstance(given, Frame) else Frame(given)
+        try:
+            message.id = self._next_id if frame.id is None else operator.index(frame.id)
+            if frame.timestamp is not None:
+                message.timestamp = float(frame.timestamp)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(
+                f"a frame's id must be a 64-bit integer and its timestamp a number of seconds, "
+                f"not {frame.id!r} and {frame.timestamp!r}"
+            ) from error
+        self._next_id = message.id + 1
+        if not isinstance(frame.edits, Iterable):
+            raise InvalidInputError(f"edits must be a list, not {reprlib.repr(frame.edits)}")
+        message.edits.extend(_edit(edit) for edit in (*marks, *frame.edits))
+        try:
+            self._fill_image(message, frame.image)
+        except InvalidInputError as error:
+            raise type(error)(f"frame {message.id}: {error}") from error.__cause__
+
+    def _fill_image(self, message: pb.Frame, image: Image) -> None:
+        if isinstance(image, PIL.Image.Image):
+            self._check_pixels(*image.size)
+            image = _from_pil(image)
+        if isinstance(image, np.ndarray):
+            self._fill_array(message, image)
+        elif isinstance(image, bytes | bytearray | memoryview):
+            message.encoded = bytes(image)
+        elif isinstance(image, str | os.PathLike):
+            try:
+                self._check_bytes(Path(image).stat().st_size)
+                message.encoded = Path(image).read_bytes()
+            except OSError as error:
+                raise InvalidFrameError(f"cannot read {image}: {error.strerror}") from error
+        else:
+            raise InvalidFrameError(
+                "an image must be a NumPy array, a PIL image, bytes or a path, "
+                f"not {type(image).__name__}"
+            )
+
+    def _fill_array(self, message: pb.Frame, pixels: NDArray[Any]) -> None:
+        if pixels.dtype != np.uint8:
+            raise InvalidFrameError(f"the array holds {pixels.dtype}; it must hold uint8, 0 to 255")
+        if pixels.ndim == 1:  # What cv2.imencode returns.
+            message.encoded = pixels.tobytes()
+            return
+        channels = 1 if pixels.ndim == 2 else pixels.shape[2] if pixels.ndim == 3 else 0
+        if channels not in _FORMAT_BY_CHANNELS or pixels.size == 0:
+            raise InvalidFrameError(
+                f"the array has shape {pixels.shape}; it must be (rows, columns) or "
+                "(rows, columns, 1, 3 or 4), with at least one row and one column"
+            )
+        height, width = pixels.shape[:2]
+        self._check_pixels(width, height)
+        if self._jpeg_quality is None or max(width, height) > _MAX_JPEG_SIDE:
+            raw = message.raw
+            raw.width, raw.height, raw.format = width, height, _FORMAT_BY_CHANNELS[channels]
+            raw.pixels = pixels.tobytes()
+        else:
+            options = (cv2.IMWRITE_JPEG_QUALITY, self._jpeg_quality)
+            message.encoded = cv2.imencode(".jpg", pixels, options)[1].tobytes()
+
+    def _check_pixels(self, width: int, height: int) -> None:
+        if width * height > (limit := self._limits.max_frame_pixels):
+            raise LimitExceededError(
+                f"the frame is {width}x{height}, or {width * height:,} pixels; "
+                f"the limit is {limit:,} pixels"
+            )
+
+    def _check_bytes(self, size: int) -> None:
+        if size > (limit := self._limits.max_message_bytes):
+            raise LimitExceededError(f"the frame takes {size:,} bytes; the limit is {limit:,}")
+
+
+def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
+    try:
+        upright = PIL.ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):
+            # Pillow would clip these to white. The server keeps the high byte of a 16-bit PNG.
+            return np.asarray(np.asarray(upright) >> 8, np.uint8)
+        if upright.mode in ("I", "F"):
+            return np.asarray(upright)
+        return np.asarray(upright.convert("RGB"))[..., ::-1]
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InvalidFrameError(f"the PIL image cannot be read: {error}") from error
+
+
+def _marks(targets: Targets) -> list[SetTarget]:
+    if isinstance(targets, Mapping):
+        return [SetTarget(name, box) for name, box in targets.items()]
+    if not isinstance(targets, Iterable) or isinstance(targets, str | bytes):
+        raise InvalidBoxError(f"a box must be (x, y, width, height), not {reprlib.repr(targets)}")
+    items: list[Any] = list(targets)
+    boxes = items if all(isinstance(item, Iterable) for item in items) else [items]
+    return [SetTarget(str(index), box) for index, box in enumerate(boxes)]
+
+
+def _edit(edit: Edit) -> pb.Edit:
+    if not isinstance(edit, Edit):
+        raise InvalidInputError(
+            f"an edit must be a SetTarget, MoveTarget or RemoveTarget, not {reprlib.repr(edit)}"
+        )
+    try:
+        message = pb.Edit(target_id=edit.id)
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"a target's id must be a string, not {edit.id!r}") from error
+    if isinstance(edit, SetTarget):
+        message.set.box.CopyFrom(pb.Box(**_numbers(edit.box, "box", "x", "y", "width", "height")))
+    elif isinstance(edit, MoveTarget):
+        message.move.center.CopyFrom(pb.Point(**_numbers(edit.center, "position", "x", "y")))
+    elif isinstance(edit, RemoveTarget):
+        message.remove.SetInParent()
+    return message
+
+
+def _numbers(values: Any, kind: str, *names: str) -> dict[str, float]:
+    try:
+        numbers = np.asarray(values, np.float64).reshape(len(names))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidBoxError(
+            f"a {kind} must be ({', '.join(names)}), not {reprlib.repr(values)}"
+        ) from error
+    return dict(zip(names, numbers.tolist(), strict=True))

@@ -1,0 +1,56 @@
+"""What callers send: frames, edits and the first frame's targets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import PIL.Image
+from numpy.typing import NDArray
+
+Image: TypeAlias = (
+    NDArray[Any] | PIL.Image.Image | bytes | bytearray | memoryview | str | os.PathLike[str]
+)
+"""A uint8 array (grey, BGR or BGRA), a PIL image, or a JPEG, PNG or WebP file or its bytes."""
+
+Numbers: TypeAlias = Sequence[float] | NDArray[Any]
+Targets: TypeAlias = Numbers | Sequence[Numbers] | Mapping[str, Numbers]
+"""One box, several boxes (named "0", "1" and so on), or boxes by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetTarget:
+    """Add a target, or correct one, from its `(x, y, width, height)` in this frame."""
+
+    id: str
+    box: Numbers
+
+
+@dataclass(frozen=True, slots=True)
+class MoveTarget:
+    """Search this frame for the target around `(x, y)`, keeping what it looks like."""
+
+    id: str
+    center: Numbers
+
+
+@dataclass(frozen=True, slots=True)
+class RemoveTarget:
+    """Stop following a target."""
+
+    id: str
+
+
+Edit: TypeAlias = SetTarget | MoveTarget | RemoveTarget
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """An image with what travels beside it. The id defaults to the previous one plus 1."""
+
+    image: Image
+    id: int | None = None
+    timestamp: float | None = None
+    edits: Sequence[Edit] = ()

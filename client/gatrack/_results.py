@@ -1,0 +1,127 @@
+"""What callers get back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gatrack.errors import InvalidInputError
+from gatrack.geometry import Box
+from gatrack.v1 import tracker_pb2 as pb
+
+
+class State(StrEnum):
+    TRACKING = "tracking"
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One target in one frame. `box` is None while it is lost; `score` lies in [0, 1]."""
+
+    id: str
+    box: Box | None
+    score: float
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One frame's targets, by id. `box`, `score` and `state` need there to be exactly one."""
+
+    frame_id: int
+    timestamp: float | None
+    targets: Mapping[str, Target]
+    dropped: tuple[int, ...] = ()
+    """In a live session's `track`, the ids of the frames skipped since the previous result."""
+
+    @property
+    def box(self) -> Box | None:
+        return self._only().box
+
+    @property
+    def score(self) -> float:
+        return self._only().score
+
+    @property
+    def state(self) -> State:
+        return self._only().state
+
+    def _only(self) -> Target:
+        if len(self.targets) != 1:
+            raise InvalidInputError(
+                f"this result has {len(self.targets)} targets, not one; use result.targets"
+            )
+        return next(iter(self.targets.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_frame_pixels: int
+    max_message_bytes: int
+    max_targets_per_session: int
+    max_targets: int
+    max_sessions: int
+    idle_timeout_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class ServerInfo:
+    version: str
+    device: str
+    model: str
+    model_digest: str
+    reports_loss: bool
+    masks: bool
+    point_starts: bool
+    limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    width: int
+    height: int
+    frames_applied: int
+    last_result: Result
+    attached: bool
+
+
+def to_result(answer: pb.FrameAnswer) -> Result:
+    targets = {}
+    for target in answer.result.targets:
+        found = target.box
+        box = Box(found.x, found.y, found.width, found.height) if target.HasField("box") else None
+        state = State.TRACKING if target.state == pb.TARGET_STATE_TRACKING else State.LOST
+        targets[target.target_id] = Target(target.target_id, box, target.score, state)
+    timestamp = answer.timestamp if answer.HasField("timestamp") else None
+    return Result(answer.frame_id, timestamp, targets)
+
+
+def to_server_info(info: pb.GetInfoResponse) -> ServerInfo:
+    model, limits = info.model, info.limits
+    return ServerInfo(
+        info.version,
+        info.device,
+        model.name,
+        model.digest,
+        model.reports_loss,
+        model.masks,
+        model.point_starts,
+        Limits(
+            limits.max_frame_pixels,
+            limits.max_message_bytes,
+            limits.max_targets_per_session,
+            limits.max_targets,
+            limits.max_sessions,
+            limits.idle_timeout_seconds,
+        ),
+    )
+
+
+def to_session_info(info: pb.SessionInfo) -> SessionInfo:
+    last = to_result(info.last_answer)
+    return SessionInfo(
+        info.session_id, info.width, info.height, info.frames_applied, last, info.attached
+    )

@@ -1,0 +1,110 @@
+"""Every error that gatrack raises.
+
+GatrackError
+├── InvalidInputError          the same call would fail again
+│   ├── InvalidFrameError
+│   ├── InvalidBoxError
+│   ├── UnknownTargetError
+│   └── LimitExceededError
+├── SessionError
+│   ├── SessionNotFoundError
+│   ├── SessionSupersededError
+│   └── SessionClosedError
+├── ServerFullError            retryable
+├── ServerUnavailableError     retryable
+├── DeadlineExceededError
+├── FrameDroppedError
+├── InternalError
+├── FileError
+│   ├── VideoError
+│   ├── DatasetError
+│   └── ModelFileError
+└── ConfigurationError
+"""
+
+
+class GatrackError(Exception):
+    """The base of all gatrack errors."""
+
+    retryable = False
+    """Whether the same call may succeed later."""
+
+
+class InvalidInputError(GatrackError, ValueError):
+    """The request was refused and changed nothing."""
+
+
+class InvalidFrameError(InvalidInputError):
+    """The frame is not a usable image, or not the size of the session's first frame."""
+
+
+class InvalidBoxError(InvalidInputError):
+    """A box or position is empty, not finite or outside the frame."""
+
+
+class UnknownTargetError(InvalidInputError):
+    """An edit names a target that the session does not have."""
+
+
+class LimitExceededError(InvalidInputError):
+    """The request is larger than one of the server's stated limits."""
+
+
+class SessionError(GatrackError):
+    """The session can no longer be used from here."""
+
+
+class SessionNotFoundError(SessionError):
+    """The session never existed, has ended or has expired."""
+
+
+class SessionSupersededError(SessionError):
+    """A newer stream has taken the session over."""
+
+
+class SessionClosedError(SessionError):
+    """The caller has closed this session or its client."""
+
+
+class ServerFullError(GatrackError):
+    """The server has no room at the moment."""
+
+    retryable = True
+
+
+class ServerUnavailableError(GatrackError):
+    """The server cannot be reached, or is stopping."""
+
+    retryable = True
+
+
+class DeadlineExceededError(GatrackError, TimeoutError):
+    """No answer came within the client's timeout."""
+
+
+class FrameDroppedError(GatrackError):
+    """In a live session, another caller's newer frame overtook the one given to `update`."""
+
+
+class InternalError(GatrackError):
+    """A fault in the server. Its log has the details."""
+
+
+class FileError(GatrackError):
+    """A local file cannot be used."""
+
+
+class VideoError(FileError):
+    """A video, image folder or camera cannot be read or written."""
+
+
+class DatasetError(FileError):
+    """Training or evaluation data is missing or malformed."""
+
+
+class ModelFileError(FileError):
+    """A model file is missing, damaged or of an unknown format."""
+
+
+class ConfigurationError(GatrackError):
+    """A setting or recipe cannot work, such as a port in use or a missing GPU."""

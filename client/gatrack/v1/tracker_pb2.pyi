@@ -1,0 +1,305 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class PixelFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PIXEL_FORMAT_UNSPECIFIED: _ClassVar[PixelFormat]
+    PIXEL_FORMAT_BGR: _ClassVar[PixelFormat]
+    PIXEL_FORMAT_RGB: _ClassVar[PixelFormat]
+    PIXEL_FORMAT_GRAY: _ClassVar[PixelFormat]
+    PIXEL_FORMAT_BGRA: _ClassVar[PixelFormat]
+    PIXEL_FORMAT_RGBA: _ClassVar[PixelFormat]
+
+class TargetState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TARGET_STATE_UNSPECIFIED: _ClassVar[TargetState]
+    TARGET_STATE_TRACKING: _ClassVar[TargetState]
+    TARGET_STATE_LOST: _ClassVar[TargetState]
+
+class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ERROR_CODE_UNSPECIFIED: _ClassVar[ErrorCode]
+    ERROR_CODE_INVALID_INPUT: _ClassVar[ErrorCode]
+    ERROR_CODE_INVALID_FRAME: _ClassVar[ErrorCode]
+    ERROR_CODE_INVALID_BOX: _ClassVar[ErrorCode]
+    ERROR_CODE_UNKNOWN_TARGET: _ClassVar[ErrorCode]
+    ERROR_CODE_LIMIT_EXCEEDED: _ClassVar[ErrorCode]
+    ERROR_CODE_SESSION_NOT_FOUND: _ClassVar[ErrorCode]
+    ERROR_CODE_SESSION_SUPERSEDED: _ClassVar[ErrorCode]
+    ERROR_CODE_SERVER_FULL: _ClassVar[ErrorCode]
+    ERROR_CODE_SERVER_UNAVAILABLE: _ClassVar[ErrorCode]
+    ERROR_CODE_INTERNAL: _ClassVar[ErrorCode]
+
+class StreamMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STREAM_MODE_UNSPECIFIED: _ClassVar[StreamMode]
+    STREAM_MODE_LOSSLESS: _ClassVar[StreamMode]
+    STREAM_MODE_LIVE: _ClassVar[StreamMode]
+PIXEL_FORMAT_UNSPECIFIED: PixelFormat
+PIXEL_FORMAT_BGR: PixelFormat
+PIXEL_FORMAT_RGB: PixelFormat
+PIXEL_FORMAT_GRAY: PixelFormat
+PIXEL_FORMAT_BGRA: PixelFormat
+PIXEL_FORMAT_RGBA: PixelFormat
+TARGET_STATE_UNSPECIFIED: TargetState
+TARGET_STATE_TRACKING: TargetState
+TARGET_STATE_LOST: TargetState
+ERROR_CODE_UNSPECIFIED: ErrorCode
+ERROR_CODE_INVALID_INPUT: ErrorCode
+ERROR_CODE_INVALID_FRAME: ErrorCode
+ERROR_CODE_INVALID_BOX: ErrorCode
+ERROR_CODE_UNKNOWN_TARGET: ErrorCode
+ERROR_CODE_LIMIT_EXCEEDED: ErrorCode
+ERROR_CODE_SESSION_NOT_FOUND: ErrorCode
+ERROR_CODE_SESSION_SUPERSEDED: ErrorCode
+ERROR_CODE_SERVER_FULL: ErrorCode
+ERROR_CODE_SERVER_UNAVAILABLE: ErrorCode
+ERROR_CODE_INTERNAL: ErrorCode
+STREAM_MODE_UNSPECIFIED: StreamMode
+STREAM_MODE_LOSSLESS: StreamMode
+STREAM_MODE_LIVE: StreamMode
+
+class Box(_message.Message):
+    __slots__ = ("x", "y", "width", "height")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    width: float
+    height: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ..., width: _Optional[float] = ..., height: _Optional[float] = ...) -> None: ...
+
+class Point(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
+
+class RawImage(_message.Message):
+    __slots__ = ("width", "height", "format", "pixels")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    height: int
+    format: PixelFormat
+    pixels: bytes
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ..., pixels: _Optional[bytes] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("id", "timestamp", "encoded", "raw", "edits")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    ENCODED_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    EDITS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    timestamp: float
+    encoded: bytes
+    raw: RawImage
+    edits: _containers.RepeatedCompositeFieldContainer[Edit]
+    def __init__(self, id: _Optional[int] = ..., timestamp: _Optional[float] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawImage, _Mapping]] = ..., edits: _Optional[_Iterable[_Union[Edit, _Mapping]]] = ...) -> None: ...
+
+class Edit(_message.Message):
+    __slots__ = ("target_id", "set", "move", "remove")
+    TARGET_ID_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    target_id: str
+    set: SetTarget
+    move: MoveTarget
+    remove: RemoveTarget
+    def __init__(self, target_id: _Optional[str] = ..., set: _Optional[_Union[SetTarget, _Mapping]] = ..., move: _Optional[_Union[MoveTarget, _Mapping]] = ..., remove: _Optional[_Union[RemoveTarget, _Mapping]] = ...) -> None: ...
+
+class SetTarget(_message.Message):
+    __slots__ = ("box",)
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    box: Box
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+
+class MoveTarget(_message.Message):
+    __slots__ = ("center",)
+    CENTER_FIELD_NUMBER: _ClassVar[int]
+    center: Point
+    def __init__(self, center: _Optional[_Union[Point, _Mapping]] = ...) -> None: ...
+
+class RemoveTarget(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class TargetResult(_message.Message):
+    __slots__ = ("target_id", "state", "box", "score")
+    TARGET_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    target_id: str
+    state: TargetState
+    box: Box
+    score: float
+    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ...) -> None: ...
+
+class FrameResult(_message.Message):
+    __slots__ = ("targets",)
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedCompositeFieldContainer[TargetResult]
+    def __init__(self, targets: _Optional[_Iterable[_Union[TargetResult, _Mapping]]] = ...) -> None: ...
+
+class FrameError(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: ErrorCode
+    message: str
+    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ...) -> None: ...
+
+class FrameDropped(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class FrameAnswer(_message.Message):
+    __slots__ = ("frame_id", "timestamp", "result", "dropped", "error")
+    FRAME_ID_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    frame_id: int
+    timestamp: float
+    result: FrameResult
+    dropped: FrameDropped
+    error: FrameError
+    def __init__(self, frame_id: _Optional[int] = ..., timestamp: _Optional[float] = ..., result: _Optional[_Union[FrameResult, _Mapping]] = ..., dropped: _Optional[_Union[FrameDropped, _Mapping]] = ..., error: _Optional[_Union[FrameError, _Mapping]] = ...) -> None: ...
+
+class StartSessionRequest(_message.Message):
+    __slots__ = ("frame",)
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    frame: Frame
+    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+
+class StartSessionResponse(_message.Message):
+    __slots__ = ("session_id", "answer")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    answer: FrameAnswer
+    def __init__(self, session_id: _Optional[str] = ..., answer: _Optional[_Union[FrameAnswer, _Mapping]] = ...) -> None: ...
+
+class OpenStream(_message.Message):
+    __slots__ = ("session_id", "mode")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    mode: StreamMode
+    def __init__(self, session_id: _Optional[str] = ..., mode: _Optional[_Union[StreamMode, str]] = ...) -> None: ...
+
+class TrackRequest(_message.Message):
+    __slots__ = ("open", "frame")
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    open: OpenStream
+    frame: Frame
+    def __init__(self, open: _Optional[_Union[OpenStream, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+
+class TrackResponse(_message.Message):
+    __slots__ = ("opened", "answer")
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    opened: SessionInfo
+    answer: FrameAnswer
+    def __init__(self, opened: _Optional[_Union[SessionInfo, _Mapping]] = ..., answer: _Optional[_Union[FrameAnswer, _Mapping]] = ...) -> None: ...
+
+class SessionInfo(_message.Message):
+    __slots__ = ("session_id", "width", "height", "frames_applied", "last_answer", "attached")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_APPLIED_FIELD_NUMBER: _ClassVar[int]
+    LAST_ANSWER_FIELD_NUMBER: _ClassVar[int]
+    ATTACHED_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    width: int
+    height: int
+    frames_applied: int
+    last_answer: FrameAnswer
+    attached: bool
+    def __init__(self, session_id: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., frames_applied: _Optional[int] = ..., last_answer: _Optional[_Union[FrameAnswer, _Mapping]] = ..., attached: bool = ...) -> None: ...
+
+class GetSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class GetSessionResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: SessionInfo
+    def __init__(self, session: _Optional[_Union[SessionInfo, _Mapping]] = ...) -> None: ...
+
+class EndSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class EndSessionResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetInfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ModelInfo(_message.Message):
+    __slots__ = ("name", "digest", "reports_loss", "masks", "point_starts")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_LOSS_FIELD_NUMBER: _ClassVar[int]
+    MASKS_FIELD_NUMBER: _ClassVar[int]
+    POINT_STARTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    digest: str
+    reports_loss: bool
+    masks: bool
+    point_starts: bool
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., reports_loss: bool = ..., masks: bool = ..., point_starts: bool = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("max_frame_pixels", "max_message_bytes", "max_targets_per_session", "max_targets", "max_sessions", "idle_timeout_seconds")
+    MAX_FRAME_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_TARGETS_PER_SESSION_FIELD_NUMBER: _ClassVar[int]
+    MAX_TARGETS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    max_frame_pixels: int
+    max_message_bytes: int
+    max_targets_per_session: int
+    max_targets: int
+    max_sessions: int
+    idle_timeout_seconds: float
+    def __init__(self, max_frame_pixels: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., max_targets_per_session: _Optional[int] = ..., max_targets: _Optional[int] = ..., max_sessions: _Optional[int] = ..., idle_timeout_seconds: _Optional[float] = ...) -> None: ...
+
+class GetInfoResponse(_message.Message):
+    __slots__ = ("version", "device", "model", "limits")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    device: str
+    model: ModelInfo
+    limits: Limits
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
