@@ -1,0 +1,1 @@
+"""Networks, crop geometry, the tracking step, training and evaluation. Knows no gRPC."""

@@ -1,0 +1,1 @@
+"""Scoring any tracker on labelled sequences."""

@@ -1,0 +1,1 @@
+"""The `fast` model: MobileNetV3, graph attention and a small dense head."""

@@ -1,0 +1,94 @@
+"""Model files: safetensors, with the format version, a checksum and provenance in the metadata.
+
+This module imports no torch, so that a bad file is refused at once.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gatrack.errors import ModelFileError
+
+FORMAT_VERSION = 1
+DEFAULT_MODEL = "fast"
+_DEFAULT_PATH = Path(__file__).parent / "weights" / "fast.safetensors"
+_GRAPH_PREFIX = "onnx/"
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str
+    digest: str
+    weights: Arrays
+    graphs: dict[str, bytes]
+    """The network as ONNX graphs that refer to `weights`, so that serving needs no export."""
+    provenance: dict[str, Any]
+
+
+def write_model_file(
+    path: Path, weights: Arrays, graphs: dict[str, bytes], provenance: dict[str, Any]
+) -> None:
+    tensors = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
+    tensors |= {_GRAPH_PREFIX + name: np.frombuffer(g, np.uint8) for name, g in graphs.items()}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "config": {"family": "fast"},
+        "digest": _digest(tensors),
+        "provenance": provenance,
+    }
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(save(tensors, {"gatrack": json.dumps(description)}))
+    partial.replace(path)
+
+
+def read_model_file(model: str) -> ModelFile:
+    """`model` is "fast" or a path."""
+    path = _DEFAULT_PATH if model == DEFAULT_MODEL else Path(model)
+    if not path.is_file():
+        raise ModelFileError(
+            f"there is no model file {path}; give {DEFAULT_MODEL!r} or a file from `gatrack train`"
+        )
+    try:
+        with safe_open(path, "numpy") as file:
+            if "gatrack" not in (metadata := file.metadata() or {}):
+                raise ModelFileError(f"{path} holds tensors, but is not a gatrack model")
+            description = json.loads(metadata["gatrack"])
+            if (version := description["format_version"]) != FORMAT_VERSION:
+                raise ModelFileError(
+                    f"{path} has format version {version}, and this release reads "
+                    f"version {FORMAT_VERSION}; upgrade gatrack"
+                )
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        family, digest = description["config"]["family"], description["digest"]
+        provenance = description["provenance"]
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} is damaged, or is not a model file: {error}") from error
+    if family != "fast":
+        raise ModelFileError(f"{path} holds a {family!r} model, which this release cannot run")
+    if _digest(tensors) != digest:
+        raise ModelFileError(f"{path} is damaged: its tensors do not match their checksum")
+    graphs = {
+        name.removeprefix(_GRAPH_PREFIX): tensors.pop(name).tobytes()
+        for name in names
+        if name.startswith(_GRAPH_PREFIX)
+    }
+    name = model if model == DEFAULT_MODEL else path.name
+    return ModelFile(name, digest, tensors, graphs, provenance)
+
+
+def _digest(tensors: Arrays) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()

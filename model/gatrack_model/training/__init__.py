@@ -1,0 +1,1 @@
+"""Training the `fast` model from stills and sequences."""

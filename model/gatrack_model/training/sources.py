@@ -1,0 +1,100 @@
+"""Indexes of the training data. Pictures stay on disk until they are drawn."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from gatrack.errors import DatasetError
+from gatrack.geometry import Box
+from gatrack.video import list_images
+from gatrack_model.sequences import Sequence, find_sequences
+from gatrack_model.training.recipe import SequencesSource, StillsSource
+
+# A smaller object in a photo is too blurred and too loosely boxed to learn from.
+_MIN_STILL_SIZE = 14
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One object in one picture."""
+
+    image: Path
+    box: Box
+    polygons: tuple[NDArray[np.float32], ...] = ()
+    category: int = 0
+
+    @property
+    def size(self) -> float:
+        return math.sqrt(self.box.area)
+
+
+def read_stills(source: StillsSource) -> list[Sighting]:
+    try:
+        labels = json.loads(source.annotations.read_bytes())
+        files = {image["id"]: source.images / image["file_name"] for image in labels["images"]}
+        sightings = [
+            Sighting(
+                files[label["image_id"]],
+                Box(*label["bbox"]),
+                _polygons(label.get("segmentation")),
+                label.get("category_id", 0),
+            )
+            for label in labels["annotations"]
+            if not label.get("iscrowd") and min(label["bbox"][2:]) >= 4
+        ]
+    except OSError as error:
+        raise DatasetError(f"cannot read {source.annotations}: {error.strerror}") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise DatasetError(f"{source.annotations} is not COCO-format JSON: {error!r}") from error
+    sightings = [sighting for sighting in sightings if sighting.size >= _MIN_STILL_SIZE]
+    if not sightings:
+        raise DatasetError(f"{source.annotations} has no box of {_MIN_STILL_SIZE} px or more")
+    for image in {sighting.image for sighting in sightings}:
+        if not image.is_file():
+            raise DatasetError(f"{source.annotations} names {image}, which is missing")
+    return sightings
+
+
+def _polygons(segmentation: object) -> tuple[NDArray[np.float32], ...]:
+    if not isinstance(segmentation, list):  # Absent, or run-length encoded.
+        return ()
+    return tuple(np.array(p, np.float32).reshape(-1, 2) for p in segmentation if len(p) >= 6)
+
+
+def read_tracks(source: SequencesSource, cache: Path) -> Iterator[list[Sighting]]:
+    """Each sequence's visible frames. Videos are unpacked into `cache`, for random access."""
+    sequences = find_sequences(source.folder)
+    names = {sequence.name for sequence in sequences}
+    if unknown := set(source.exclude) - names:
+        raise DatasetError(f"cannot exclude {min(unknown)!r}: {source.folder} has no such sequence")
+    if names == set(source.exclude):
+        raise DatasetError(f"every sequence of {source.folder} is excluded")
+    for sequence in sequences:
+        if sequence.name in source.exclude:
+            continue
+        folder = sequence.footage if sequence.footage.is_dir() else _unpack(sequence, cache)
+        images = list_images(folder)
+        if len(images) != len(sequence.boxes):
+            raise DatasetError(f"{folder} has {len(images)} images for {len(sequence.boxes)} boxes")
+        track = [Sighting(i, box) for i, box in zip(images, sequence.boxes, strict=True) if box]
+        if not track:
+            raise DatasetError(f"the target of {sequence.footage} is never visible")
+        yield track
+
+
+def _unpack(sequence: Sequence, cache: Path) -> Path:
+    folder = cache / sequence.name
+    if not folder.exists():
+        partial = cache / f"{sequence.name}.partial"
+        partial.mkdir(parents=True, exist_ok=True)
+        for index, frame in enumerate(sequence.frames()):
+            _, jpeg = cv2.imencode(".jpg", frame, (cv2.IMWRITE_JPEG_QUALITY, 92))
+            (partial / f"{index}.jpg").write_bytes(jpeg.tobytes())
+        partial.rename(folder)
+    return folder
