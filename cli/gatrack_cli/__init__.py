@@ -1,0 +1,1 @@
+"""The `gatrack` command: one module per subcommand, each with a `command`."""

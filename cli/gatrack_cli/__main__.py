@@ -1,0 +1,3 @@
+from gatrack_cli.main import main
+
+main(prog_name="gatrack")

@@ -1,0 +1,120 @@
+"""What `track` writes: rows of CSV, and the video with its boxes drawn."""
+
+import csv
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import TextIO
+
+import av
+import click
+import cv2
+import numpy as np
+
+from gatrack import Result, VideoError
+from gatrack.video import Pixels
+
+CSV_HEADER = ("frame", "time_s", "target", "x", "y", "width", "height", "score", "state")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
+_TICK = Fraction(1, 90_000)
+_COLOURS_BGR = ((80, 255, 80), (0, 215, 255), (255, 200, 0), (255, 90, 255), (60, 120, 255))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that becomes `path` on success. A failed run's draft never replaces a file."""
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        yield path
+        return
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(prefix=".gatrack-", dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        try:
+            yield draft
+        except BaseException:
+            if draft.exists():
+                kept = path
+                while kept.exists():
+                    kept = kept.with_stem(f"{kept.stem}.partial")
+                draft.replace(kept)
+                click.echo(f"The frames tracked so far are in {kept}", err=True)
+            raise
+        draft.replace(path)
+
+
+class CsvWriter:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._rows = csv.writer(file, lineterminator="\n")
+        self._rows.writerow(CSV_HEADER)
+
+    def write(self, result: Result) -> None:
+        time_s = "" if result.timestamp is None else f"{result.timestamp:.6f}"
+        for target in result.targets.values():
+            box = [f"{value:.2f}" for value in target.box] if target.box else [""] * 4
+            score = f"{target.score:.3f}"
+            self._rows.writerow([result.frame_id, time_s, target.id, *box, score, target.state])
+        self._file.flush()
+
+
+class VideoWriter:
+    """H.264 at the source's own times, so that a variable frame rate plays as it was shot."""
+
+    def __init__(self, path: Path, frame_rate: float, width: int, height: int) -> None:
+        self._frame_rate = frame_rate
+        self._last_tick = -1
+        self._container = av.open(str(path.absolute()), "w")
+        self._stream = self._container.add_stream(
+            "libx264",
+            Fraction(frame_rate).limit_denominator(1001),
+            options={"preset": "veryfast", "crf": "20"},
+        )
+        # The pixel format that every player opens needs even sides.
+        self._stream.width, self._stream.height = width + width % 2, height + height % 2
+        self._stream.pix_fmt = "yuv420p"
+        self._stream.codec_context.time_base = _TICK
+
+    def write(self, pixels: Pixels, index: int, time_s: float | None = None) -> None:
+        height, width = pixels.shape[:2]
+        even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        frame = av.VideoFrame.from_ndarray(even, format="bgr24")
+        tick = round((index / self._frame_rate if time_s is None else time_s) / _TICK)
+        frame.pts = self._last_tick = max(tick, self._last_tick + 1)
+        frame.time_base = _TICK
+        self._encode(frame)
+
+    def close(self) -> None:
+        with self._container:
+            self._encode(None)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        try:
+            self._container.mux(self._stream.encode(frame))
+        except av.FFmpegError as error:
+            raise VideoError(f"cannot write the rendered video: {error.strerror}") from error
+
+
+def draw(pixels: Pixels, result: Result) -> Pixels:
+    """A copy of the frame with each target's box, id and score. Lost ones are listed on top."""
+    canvas = pixels.copy()
+    scale = max(0.45, min(canvas.shape[:2]) / 900)
+    thickness = max(2, round(3 * scale))
+
+    def label(text: str, x: int, bottom: int, colour: tuple[int, int, int]) -> None:
+        font, weight = cv2.FONT_HERSHEY_SIMPLEX, thickness // 2
+        (width, height), _ = cv2.getTextSize(text, font, scale, weight)
+        x, bottom = max(0, min(x, canvas.shape[1] - width - 4)), max(bottom, height + 6)
+        cv2.rectangle(canvas, (x, bottom - height - 6), (x + width + 4, bottom), colour, -1)
+        cv2.putText(canvas, text, (x + 2, bottom - 3), font, scale, (0, 0, 0), weight, cv2.LINE_AA)
+
+    for index, target in enumerate(result.targets.values()):
+        if target.box:
+            colour = _COLOURS_BGR[index % len(_COLOURS_BGR)]
+            left, top, right, bottom = map(round, target.box.xyxy)
+            cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, thickness)
+            label(f"#{target.id} {target.score:.2f}", left - 1, top, colour)
+    if lost := [f"#{target.id}" for target in result.targets.values() if not target.box]:
+        label(f"lost: {' '.join(lost)}", 0, 0, (90, 90, 255))
+    return canvas

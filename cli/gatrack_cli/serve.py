@@ -1,0 +1,54 @@
+"""`gatrack serve`."""
+
+import asyncio
+import logging
+import signal
+from typing import Any
+
+import click
+
+from gatrack_server.server import run_server
+from gatrack_server.settings import Settings, load_settings
+
+logger = logging.getLogger("gatrack")
+
+
+def _options() -> list[click.Parameter]:
+    options: list[click.Parameter] = []
+    for name, field in Settings.model_fields.items():
+        flag = name.replace("_", "-")
+        notes = f"GATRACK_{name.upper()}"
+        if isinstance(field.default, int | float | str):
+            notes += f"; default: {field.default}"
+        declaration = f"--{flag}/--no-{flag}" if field.annotation is bool else f"--{flag}"
+        metavar = "TEXT" if field.annotation is str else "NUMBER"
+        described = f"{field.description} [{notes}]"
+        options.append(click.Option([declaration], default=None, metavar=metavar, help=described))
+    return options
+
+
+@click.command("serve", params=_options())
+def command(**flags: Any) -> None:
+    """Run the gRPC server until SIGTERM or Ctrl-C. Flags override their variables."""
+    settings = load_settings(**flags)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    loop = asyncio.get_running_loop()
+    stop: asyncio.Future[None] = loop.create_future()
+
+    def request_stop() -> None:
+        if not stop.done():
+            stop.set_result(None)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, request_stop)
+    async with run_server(settings) as server:
+        logger.info(
+            "serving %s on %s at %s, with metrics at http://%s/metrics",
+            *(server.info.model.name, server.info.device, server.address, server.metrics_address),
+        )
+        await server.serve_until(stop)
+        logger.info("stopping")

@@ -1,0 +1,62 @@
+"""`gatrack train`."""
+
+from pathlib import Path
+
+import click
+
+import gatrack
+from gatrack_model.training.recipe import read_recipe
+
+
+@click.command("train")
+@click.argument("recipe_path", metavar="RECIPE", type=click.Path(path_type=Path))
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the checkpoint and the model. [default: runs/<recipe's name>]",
+)
+@click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    default=1,
+    show_default=True,
+    help="Processes that prepare batches. A GPU needs many.",
+)
+@click.option("--threads", type=click.IntRange(min=1), help="PyTorch's threads on a CPU.")
+@click.option(
+    "--until-step",
+    type=click.IntRange(min=1),
+    help="Pause after this step, and write the model as it stands.",
+)
+def command(
+    recipe_path: Path,
+    output: Path | None,
+    device: str,
+    workers: int,
+    threads: int | None,
+    until_step: int | None,
+) -> None:
+    """Train a model from the TOML file RECIPE. Run it again to resume."""
+    recipe = read_recipe(recipe_path)
+    folder = output or Path("runs") / recipe_path.stem
+
+    import torch
+
+    from gatrack_model.devices import choose_device
+    from gatrack_model.training.export import export_model
+    from gatrack_model.training.trainer import Trainer
+
+    if threads:
+        torch.set_num_threads(threads)
+    trainer = Trainer(recipe, folder, choose_device(device))
+    trainer.run(workers, until_step)
+    provenance = {
+        "recipe": recipe.model_dump(mode="json"),
+        "steps_done": trainer.step,
+        "gatrack": gatrack.__version__,
+        "torch": torch.__version__,
+    }
+    path = folder / "model.safetensors"
+    export_model(trainer.network.state_dict(), path, provenance)
+    click.echo(path)

@@ -1,0 +1,1 @@
+"""The gRPC server: sessions, the node cache, the batcher and the runner."""

@@ -1,0 +1,49 @@
+"""All Prometheus metrics. Labels come from fixed lists, never from callers."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_BATCH_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+_SECONDS_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.registry = registry
+
+        def gauge(name: str, description: str) -> Gauge:
+            return Gauge(f"gatrack_{name}", description, registry=registry)
+
+        def counter(name: str, description: str, label: str, *values: str) -> dict[str, Counter]:
+            family = Counter(f"gatrack_{name}", description, [label], registry=registry)
+            return {value: family.labels(value) for value in values}
+
+        def batch_size(name: str, description: str) -> Histogram:
+            return Histogram(
+                f"gatrack_{name}", description, buckets=_BATCH_BUCKETS, registry=registry
+            )
+
+        self.sessions = gauge("sessions", "Sessions, with or without a stream.")
+        self.streams = gauge("streams", "Sessions with a stream attached.")
+        self.targets = gauge("targets", "Targets in all sessions.")
+        self.free_slots = gauge("free_slots", "Unused slots in the node cache.")
+        self.queue_depth = gauge("queue_depth", "Crops waiting for the device.")
+        self.frame_memory = gauge("frame_memory_bytes", "Memory reserved by frames in progress.")
+        self.frames = counter(
+            "frames_total", "Frames, by outcome.", "outcome", "tracked", "dropped", "refused"
+        )
+        self.sessions_ended = counter(
+            "sessions_ended_total", "Sessions ended, by cause.", "cause", "closed", "expired"
+        )
+        self.batch_size = batch_size("batch_size", "Search crops in a batch.")
+        self.start_batch_size = batch_size("start_batch_size", "Template crops in a batch.")
+        stages = Histogram(
+            "gatrack_stage_seconds",
+            "Latency by stage: network per batch, queue per batch's oldest crop, others per frame.",
+            ["stage"],
+            buckets=_SECONDS_BUCKETS,
+            registry=registry,
+        )
+        self.stage_seconds = {
+            stage: stages.labels(stage)
+            for stage in ("admit", "decode", "crop", "queue", "network", "total")
+        }

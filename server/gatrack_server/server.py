@@ -1,0 +1,193 @@
+"""Starting and stopping: ports, the model, health, reflection and metrics."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+import gatrack
+from gatrack.errors import ConfigurationError, InternalError
+from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1 import tracker_pb2_grpc
+from gatrack_model.model_file import ModelFile, read_model_file
+from gatrack_server.metrics import Metrics
+from gatrack_server.settings import MEGABYTE, Settings
+
+if TYPE_CHECKING:
+    from gatrack_server.runner import Runner
+    from gatrack_server.sessions import Sessions
+
+logger = logging.getLogger(__name__)
+
+SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Tracker"].full_name
+
+
+@dataclass(frozen=True)
+class RunningServer:
+    address: str
+    metrics_address: str | None
+    info: pb.GetInfoResponse
+    metrics: Metrics
+    _device: asyncio.Task[None]
+
+    async def serve_until(self, stop: asyncio.Future[None]) -> None:
+        """Raises if the device fails, since nothing that it holds can be trusted after that."""
+        await asyncio.wait([stop, self._device], return_when=asyncio.FIRST_COMPLETED)
+        if self._device.done():
+            logger.critical("the device failed", exc_info=self._device.exception())
+            raise InternalError("the device failed, so the server has stopped")
+
+
+@asynccontextmanager
+async def run_server(
+    settings: Settings, *, publish_metrics: bool = True, clock: Callable[[], float] = time.monotonic
+) -> AsyncIterator[RunningServer]:
+    """Serve for the length of the block. The gRPC port answers only once the model is warm."""
+    async with AsyncExitStack() as cleanup:
+        file = read_model_file(settings.model)
+        server = grpc.aio.server(options=_options(settings))
+        address = _listen(server, settings.host, settings.port)
+        metrics = Metrics(CollectorRegistry())
+        metrics_address = _publish(metrics, settings, cleanup) if publish_metrics else None
+
+        # These load torch, which takes a second; a bad file or a busy port is reported before.
+        from gatrack_server.device import Device
+        from gatrack_server.engine import Engine
+        from gatrack_server.servicer import TrackerServicer
+        from gatrack_server.sessions import Sessions
+
+        thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
+        decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
+        runner = await asyncio.wrap_future(thread.submit(_build_runner, file, settings))
+        device = Device(runner, thread, metrics)
+        sessions = Sessions(settings, device, metrics, clock)
+        engine = Engine(settings, sessions, device, decoders, metrics)
+        info = _describe(file, runner, settings)
+        servicer = TrackerServicer(info, engine, sessions, metrics)
+        checker = health.aio.HealthServicer()
+        await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+        tracker_pb2_grpc.add_TrackerServicer_to_server(servicer, server)
+        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+        services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(services, server)
+
+        device_task = asyncio.create_task(device.run())
+        cleanup.callback(device_task.cancel)
+        cleanup.callback(asyncio.create_task(_expire(sessions, settings.idle_timeout_s)).cancel)
+        await server.start()
+        try:
+            yield RunningServer(address, metrics_address, info, metrics, device_task)
+        finally:
+            await checker.enter_graceful_shutdown()
+            servicer.drain()
+            await server.stop(0 if device_task.done() else settings.stop_grace_s)
+            sessions.close()
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    return [
+        # With port reuse, a second server would bind silently and get half of the calls.
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_receive_message_length", settings.max_message_mb * MEGABYTE),
+        # Pings find clients that have vanished, and the SDK's own pings must be tolerated.
+        ("grpc.keepalive_time_ms", 60_000),
+        ("grpc.keepalive_timeout_ms", 60_000),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ]
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(server: grpc.aio.Server, host: str, port: int) -> str:
+    try:
+        # gRPC gives no reason for a failed bind, and takes one bound address of several for
+        # success, so a plain socket tries first.
+        family, *_, endpoint = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(endpoint, family=family).close()
+        return join_address(host, server.add_insecure_port(join_address(host, port)))
+    except (OSError, RuntimeError, UnicodeError) as error:
+        raise _cannot_listen(host, port, "--port", error) from error
+
+
+def _publish(metrics: Metrics, settings: Settings, cleanup: AsyncExitStack) -> str:
+    ProcessCollector(registry=metrics.registry)
+    try:
+        server, _ = start_http_server(settings.metrics_port, settings.host, metrics.registry)
+    except OSError as error:
+        raise _cannot_listen(
+            settings.host, settings.metrics_port, "--metrics-port", error
+        ) from error
+    cleanup.callback(server.server_close)
+    cleanup.callback(server.shutdown)
+    return join_address(settings.host, server.server_port)
+
+
+def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> ConfigurationError:
+    reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+    return ConfigurationError(
+        f"cannot listen on {join_address(host, port)}: {reason}; choose another {flag} or --host"
+    )
+
+
+def _build_runner(file: ModelFile, settings: Settings) -> "Runner":
+    import cv2
+    import torch
+
+    from gatrack_model.devices import choose_device
+    from gatrack_model.fast.model import load_model
+    from gatrack_server.runner import Runner
+
+    device = choose_device(settings.device)
+    on_cuda = device.type == "cuda"
+    # The runtime and the decoders have the cores; more thread pools would only contend for them.
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    return Runner(
+        load_model(file, device, settings.threads),
+        settings.max_targets,
+        settings.max_batch or (64 if on_cuda else min(4 * settings.threads, 32)),
+        half_precision=on_cuda and settings.half_precision,
+        fixed_shapes=on_cuda and settings.cuda_graphs,
+    )
+
+
+def _describe(file: ModelFile, runner: "Runner", settings: Settings) -> pb.GetInfoResponse:
+    model = runner.model
+    return pb.GetInfoResponse(
+        version=gatrack.__version__,
+        device=model.device.type,
+        model=pb.ModelInfo(
+            name=file.name,
+            digest=file.digest,
+            reports_loss=model.reports_loss,
+            masks=model.masks,
+            point_starts=model.point_starts,
+        ),
+        limits=pb.Limits(
+            max_frame_pixels=settings.max_frame_pixels,
+            max_message_bytes=settings.max_message_mb * MEGABYTE,
+            max_targets_per_session=settings.max_targets_per_session,
+            max_targets=settings.max_targets,
+            max_sessions=settings.max_sessions,
+            idle_timeout_seconds=settings.idle_timeout_s,
+        ),
+    )
+
+
+async def _expire(sessions: "Sessions", idle_timeout_s: float) -> None:
+    while True:
+        await asyncio.sleep(min(idle_timeout_s / 4, 1))
+        sessions.expire_idle()
