@@ -25,7 +25,10 @@ _PIXEL_GRID = np.dstack(np.meshgrid(*[np.arange(CROP_SIZE, dtype=np.float32)] * 
 
 def random_pose(rng: Generator, strength: float) -> Matrix:
     """A 2x2 rotation, stretch and shear."""
-    angle, stretch, shear = rng.normal(0, (0.2, 0.1, 0.08)).clip(-0.5, 0.5) * strength
+    # Turning widens a box. If every view were turned, the network would learn to widen them all.
+    turn = 1 if rng.random() < 0.4 else 0.15
+    spread = (0.2 * turn, 0.1, 0.08 * turn)
+    angle, stretch, shear = rng.normal(0, spread).clip(-0.5, 0.5) * strength
     rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     return np.asarray(rotation @ [[math.exp(stretch), shear], [0, math.exp(-stretch)]])
 

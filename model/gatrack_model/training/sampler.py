@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -26,6 +27,7 @@ from gatrack_model.training.sources import Sighting, read_stills, read_tracks
 
 VIEWS = 3
 _ABSENT_SHARE = 0.22
+_REBOXED_SHARE = 0.3
 _MIN_SPRITE_SIZE = 28
 _MIRROR = np.diag([-1.0, 1.0])
 _CROP = Box(0, 0, CROP_SIZE, CROP_SIZE)
@@ -106,6 +108,8 @@ class Batches(Dataset[Batch]):
     def _still(self, sightings: list[Sighting], shares: Matrix, rng: Generator) -> list[View]:
         sighting = sightings[int(np.searchsorted(shares, rng.random()))]
         image = read_image(sighting.image)
+        if rng.random() < _REBOXED_SHARE:
+            sighting = _reboxed(rng, sighting)
         return [self._framed(rng, image, sighting, index, 1.0) for index in range(VIEWS)]
 
     def _filmed(self, tracks: list[list[Sighting]], rng: Generator) -> list[View]:
@@ -119,7 +123,7 @@ class Batches(Dataset[Batch]):
         self, rng: Generator, image: Pixels, sighting: Sighting, index: int, strength: float
     ) -> View:
         """A view of an object where it was photographed."""
-        pose = augment.random_pose(rng, strength * (1 if index else 0.4))
+        pose = augment.random_pose(rng, strength)
         if index and rng.random() < 0.2 * strength:
             pose = pose @ _MIRROR
         center, scale = _framing(rng, index)
@@ -177,6 +181,14 @@ class Batches(Dataset[Batch]):
 
 def _pick(rng: Generator, items: Sequence[T]) -> T:
     return items[int(rng.integers(len(items)))]
+
+
+def _reboxed(rng: Generator, sighting: Sighting) -> Sighting:
+    """Users mark parts of objects and draw loose boxes; the network must keep to their choice."""
+    box = sighting.box
+    left, top, right, bottom = rng.uniform(-0.12, 0.28, 4) * (2 * box[2:])
+    part = Box(box.x + left, box.y + top, box.width - left - right, box.height - top - bottom)
+    return replace(sighting, box=part, polygons=())
 
 
 def _is_absent(rng: Generator, index: int) -> bool:
