@@ -1,0 +1,139 @@
+"""Real servers on loopback, and a stream that speaks the contract without the SDK."""
+
+import contextlib
+import queue
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+from dataclasses import dataclass
+
+import grpc
+from prometheus_client.parser import text_string_to_metric_families
+
+import gatrack
+from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.tracker_pb2_grpc import TrackerStub
+from gatrack_server.background import background_server
+from gatrack_server.settings import Settings
+
+GATRACK = [sys.executable, "-m", "gatrack_cli"]
+
+
+def gatrack_command(*arguments, **options):
+    command = [*GATRACK, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def eventually(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def set_edit(name, box):
+    return pb.Edit(target_id=name, set=pb.SetTarget(box=pb.Box(**gatrack.Box(*box)._asdict())))
+
+
+def remove_edit(name):
+    return pb.Edit(target_id=name, remove=pb.RemoveTarget())
+
+
+def boxes_of(answer):
+    assert answer.HasField("result"), answer
+    return {
+        t.target_id: gatrack.Box(t.box.x, t.box.y, t.box.width, t.box.height)
+        for t in answer.result.targets
+    }
+
+
+class RawStream:
+    def __init__(self, stub, session_id, mode=pb.STREAM_MODE_UNSPECIFIED):
+        self.requests = queue.SimpleQueue()
+        self.requests.put(pb.TrackRequest(open=pb.OpenStream(session_id=session_id, mode=mode)))
+        self.call = stub.Track(iter(self.requests.get, None), timeout=120)
+        self.call.add_callback(self.half_close)
+        self.opened = next(self.call).opened
+
+    def send(self, **frame):
+        self.requests.put(pb.TrackRequest(frame=pb.Frame(**frame)))
+
+    def answer(self):
+        return next(self.call).answer
+
+    def ask(self, **frame):
+        self.send(**frame)
+        return self.answer()
+
+    def half_close(self):
+        self.requests.put(None)
+
+    def finish(self):
+        self.half_close()
+        return [response.answer for response in self.call]
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@dataclass
+class Served:
+    server: object
+    stub: TrackerStub
+    channel: grpc.Channel
+    client: gatrack.Client
+    clock: Clock
+
+    @classmethod
+    @contextlib.contextmanager
+    def start(cls, **settings):
+        clock = Clock()
+        settings = Settings(**{"port": 0, "device": "cpu", "threads": 1, **settings})
+        with (
+            background_server(settings, clock) as server,
+            grpc.insecure_channel(server.address) as channel,
+            gatrack.Client(server.address, jpeg_quality=None) as client,
+        ):
+            yield cls(server, TrackerStub(channel), channel, client, clock)
+
+    def metric(self, name, **labels):
+        return self.server.metrics.registry.get_sample_value(f"gatrack_{name}", labels)
+
+    def start_session(self, jpeg, **boxes):
+        frame = pb.Frame(encoded=jpeg, edits=[set_edit(*item) for item in boxes.items()])
+        return self.stub.StartSession(pb.StartSessionRequest(frame=frame)).session_id
+
+    def open(self, session_id, mode=pb.STREAM_MODE_UNSPECIFIED):
+        return RawStream(self.stub, session_id, mode)
+
+    def session(self, session_id):
+        return self.stub.GetSession(pb.GetSessionRequest(session_id=session_id)).session
+
+
+@dataclass
+class ServerProcess:
+    process: subprocess.Popen
+    address: str
+    metrics_url: str
+
+    @classmethod
+    @contextlib.contextmanager
+    def start(cls, *flags):
+        command = [*GATRACK, "serve", "--port=0", "--metrics-port=0", "--threads=1", *flags]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                lines = (re.search(r" at (\S+), with metrics at (\S+)", x) for x in process.stderr)
+                yield cls(process, *next(filter(None, lines)).groups())
+            finally:
+                process.kill()
+
+    def metrics(self):
+        with urllib.request.urlopen(self.metrics_url) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}

@@ -1,0 +1,155 @@
+"""Model files, ground truth, sequences and video."""
+
+import json
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import save_file
+
+from clips import encode
+from gatrack import Box, VideoError, open_video
+from gatrack.errors import DatasetError, ModelFileError
+from gatrack_model import model_file as files
+from gatrack_model.evaluation.scores import follow, score
+from gatrack_model.fast.model import load_network
+from gatrack_model.ground_truth import parse_ground_truth, read_ground_truth
+from gatrack_model.sequences import Sequence, find_sequences
+
+
+def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
+    assert sum(weight.nbytes for weight in model_file.weights.values()) < 8_000_000
+    assert not any(b".py" in graph for graph in model_file.graphs.values())
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: b"", "damaged"),
+        (lambda data: data[: len(data) // 2], "damaged"),
+        (lambda data: data[:-99_999] + bytes([data[-99_999] ^ 1]) + data[-99_998:], "checksum"),
+        (lambda data: data.replace(b'version\\": 1', b'version\\": 7'), "format version 7"),
+    ],
+)
+def test_a_damaged_model_file_is_refused(model_file, tmp_path, damage, words):
+    path = tmp_path / "model.safetensors"
+    files.write_model_file(path, model_file.weights, model_file.graphs, {})
+    assert files.read_model_file(str(path)).digest == model_file.digest
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ModelFileError, match=words):
+        files.read_model_file(str(path))
+
+
+def test_a_file_of_another_model_is_refused(model_file, tmp_path):
+    path = tmp_path / "other.safetensors"
+    save_file({"weight": np.zeros(3)}, path, {"format": json.dumps("pt")})
+    with pytest.raises(ModelFileError, match="not a gatrack model"):
+        files.read_model_file(str(path))
+    files.write_model_file(path, model_file.weights | {"output.bias": np.zeros(9)}, {}, {})
+    with pytest.raises(ModelFileError, match=r"output\.bias"):
+        load_network(files.read_model_file(str(path)))
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(1, 9999).map(lambda n: n / 10)] * 4), min_size=1, max_size=5),
+    st.sampled_from([(",", "."), (", ", "."), ("\t", "."), (" ", "."), (";", ","), ("\t", ",")]),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+    st.sampled_from(["", "Car 4 boxes\n", "X,Y,Width,Height\n", "# 1,2,3,4\n"]),
+)
+def test_ground_truth_in_any_spelling(boxes, marks, newline, title):
+    separator, decimal = marks
+    lines = (separator.join(str(value).replace(".", decimal) for value in box) for box in boxes)
+    assert parse_ground_truth(title + newline.join(lines), "file") == boxes
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_absences_and_polygons(tmp_path, encoding):
+    path = tmp_path / "groundtruth.txt"
+    path.write_text("1,2,3,4\n0,0,0,0\nNaN,NaN,NaN,NaN\n5,1,9,5,5,9,1,5\n", encoding)
+    assert read_ground_truth(path) == [(1, 2, 3, 4), None, None, (1, 1, 8, 8)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1,2,3,4\n1,2,3", "line 2"),
+        ("1,2,3,x\n1,2,3,4", "line 1"),
+        ("0,1,2,3,4", "expected x,y,w,h"),
+        ("1,2,-3,4", "negative"),
+        ("x1,y1,x2,y2\n1,2,3,4", "columns must be"),
+        ("h,w,y,x\n1,2,3,4", "columns must be"),
+        ("\n", "no boxes"),
+    ],
+)
+def test_unclear_ground_truth_is_refused(text, words):
+    with pytest.raises(DatasetError, match=words):
+        parse_ground_truth(text, "file")
+
+
+def test_scores_match_a_hand_calculation(tmp_path):
+    box = Box(0, 0, 100, 100)
+    sequence = Sequence("s", tmp_path, [box, box, None, box, box])
+    found = score(sequence, [box, Box(0, 0, 100, 62), box, None, Box(30, 0, 100, 100)])
+    # IoUs of 1, 0.62, none and 0.54 lie above 20, 13, 0 and 11 of the 21 thresholds.
+    assert found.success_auc == pytest.approx((20 + 13 + 0 + 11) / 21 / 4)
+    assert found.precision == 0.5
+
+
+class StandsStill:
+    def init(self, frame, box):
+        self.box = box
+
+    def update(self, frame):
+        return self.box
+
+
+def test_evaluation_starts_at_the_first_box_and_needs_a_box_per_frame(clip, tmp_path):
+    truth = clip.write_sequence(tmp_path / "a", 3) / "groundtruth_rect.txt"
+    truth.write_text("0,0,0,0\n1,2,3,4\n5,6,7,8")
+    assert list(follow(StandsStill(), *find_sequences(tmp_path))) == [None, *[(1, 2, 3, 4)] * 2]
+    for count in 2, 4:
+        truth.write_text("1,2,3,4\n" * count)
+        with pytest.raises(DatasetError, match=f"3 frames, but its ground truth has {count}"):
+            list(follow(StandsStill(), *find_sequences(tmp_path)))
+
+
+def test_a_folder_is_read_in_counting_order(tmp_path):
+    for number, name in (10, "f10.png"), (2, "f2.PNG"), (1, "F1.png"), (99, "._f1.png"):
+        (tmp_path / name).write_bytes(encode(np.full((4, 4), number, np.uint8), ".png"))
+    (tmp_path / "Thumbs.db").write_bytes(b"junk")
+    assert [frame.pixels[0, 0, 0] for frame in open_video(tmp_path).frames] == [1, 2, 10]
+
+
+def write_video(path, frames, degrees=0, **options):
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream("libx264", 25)
+        stream.height, stream.width = frames[0].shape[:2]
+        if degrees:
+            stream.set_display_rotation(degrees)
+        for frame in frames:
+            image = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="bgr24")
+            container.mux(stream.encode(image))
+        container.mux(stream.encode())
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_a_rotated_video_is_read_as_opencv_displays_it(clip, tmp_path, degrees):
+    import cv2
+
+    path = tmp_path / "phone.mp4"
+    write_video(path, [np.rot90(frame, -degrees // 90) for frame in clip.frames[:3]], degrees)
+    frames = list(open_video(path).frames)
+    assert [frame.time_s for frame in frames] == pytest.approx([0, 0.04, 0.08])
+    for expected in clip.frames[0], cv2.VideoCapture(str(path)).read()[1]:
+        assert np.abs(frames[0].pixels.astype(int) - expected).mean() < 6
+
+
+@pytest.mark.parametrize("share", [0.55, 0.8, 0.97])
+def test_a_truncated_video_is_an_error_not_a_short_one(clip, tmp_path, share):
+    path = tmp_path / "cut.mp4"
+    write_video(path, clip.frames, movflags="faststart")
+    path.write_bytes(path.read_bytes()[: round(share * path.stat().st_size)])
+    with pytest.raises(VideoError, match="at frame"):
+        list(open_video(path).frames)

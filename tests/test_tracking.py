@@ -1,0 +1,72 @@
+"""What the shipped model does, through a server."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from clips import mean_iou
+from gatrack import Box, Frame, MoveTarget, State
+from harness import gatrack_command
+
+DEV_DATA = Path(os.environ.get("DEV_DATA", Path(__file__).parents[2] / "shared" / "data" / "dev"))
+FLOORS = {"otb/Car4": 0.6, "otb/Jogging-2": 0.5, "otb/David": 0.5, "uav123/boat5": 0.6}
+
+
+def without(frame, box):
+    """The frame with open water where the box was."""
+    x, y, width, height = box
+    covered = frame.copy()
+    covered[y - 4 : y + height + 4, x - 4 : x + width + 4] = frame[: height + 8, -width - 8 :]
+    return covered
+
+
+def test_a_target_that_goes_is_lost_and_is_found_elsewhere(served, clip):
+    with served.client.start_session(clip.frames[0], clip.ball[0]) as session:
+        gone = list(session.track(without(clip.frames[i], clip.ball[i]) for i in range(1, 6)))
+        back = list(session.track([np.roll(clip.frames[6], 330, axis=1)] * 30))
+    assert [(result.state, result.box) for result in gone] == [(State.LOST, None)] * 5
+    assert back[-1].box.iou(clip.ball[6]._replace(x=clip.ball[6].x + 330)) > 0.7
+
+
+def test_a_hint_leads_straight_to_a_lost_target(served, clip):
+    expected = clip.ball[2]._replace(x=clip.ball[2].x + 330)
+    with served.client.start_session(clip.frames[0], clip.ball[0]) as session:
+        assert session.update(without(clip.frames[1], clip.ball[1])).box is None
+        hinted = Frame(
+            np.roll(clip.frames[2], 330, axis=1), edits=[MoveTarget("0", expected.center)]
+        )
+        assert session.update(hinted).box.iou(expected) > 0.7
+
+
+def test_a_target_partly_outside_the_frame(served, clip):
+    left = clip.ball[0].x + 20
+    truth = [box._replace(x=box.x - left).intersection(Box(0, 0, 999, 999)) for box in clip.ball]
+    frames = [frame[:, left:] for frame in clip.frames[:12]]
+    with served.client.start_session(frames[0], clip.ball[0]._replace(x=-20)) as session:
+        assert session.first_result.box == truth[0]
+        assert mean_iou([result.box for result in session.track(frames[1:])], truth[1:12]) > 0.6
+
+
+def test_a_target_of_four_pixels(served, clip):
+    frames = [clip.frames[0].copy() for _ in range(12)]
+    for index, frame in enumerate(frames):
+        frame[40 + index : 44 + index, 300 + 2 * index : 304 + 2 * index] = (0, 0, 255)
+    with served.client.start_session(frames[0], (300, 40, 4, 4)) as session:
+        *_, last = session.track(frames[1:])
+    assert last.box.center == pytest.approx((324, 53), abs=1.5)
+
+
+def test_a_target_that_fills_the_frame(served, clip):
+    whole = Box(0, 0, 640, 360)
+    with served.client.start_session(clip.frames[0], whole) as session:
+        assert min(result.box.iou(whole) for result in session.track(clip.frames[1:12])) > 0.75
+
+
+@pytest.mark.skipif(not DEV_DATA.is_dir(), reason="set DEV_DATA to the folder of otb/ and uav123/")
+@pytest.mark.parametrize(("sequence", "floor"), FLOORS.items())
+def test_the_accuracy_floor_on_real_footage(process, sequence, floor):
+    done = gatrack_command("eval", DEV_DATA / sequence, "--server", process.address, "--json")
+    assert json.loads(done.stdout)["success_auc"] >= floor

@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from gatrack.errors import ConfigurationError, DatasetError
+from gatrack_model.model_file import read_model_file
+from gatrack_model.training import augment
+from gatrack_model.training.objective import loss_and_overlap, predict
+from gatrack_model.training.recipe import read_recipe
+from gatrack_model.training.sampler import Batches
+from gatrack_model.training.trainer import Trainer
+from harness import gatrack_command
+
+CPU = torch.device("cpu")
+RECIPE = """
+steps = 4
+objects_per_step = 1
+backbone = ""
+[[stills]]
+annotations = "labels.json"
+images = "."
+paste_share = 1
+[[sequences]]
+folder = "sequences"
+"""
+
+
+@pytest.fixture
+def recipe(clip, tmp_path, monkeypatch):
+    """A red triangle in COCO's format, and a sequence, in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    clip.write_sequence(tmp_path / "sequences" / "ball", 8)
+    photo = np.full((300, 400, 3), 60, np.uint8)
+    cv2.fillPoly(photo, [np.array([(150, 100), (229, 100), (190, 159)])], (0, 0, 255))
+    cv2.imwrite("photo.png", photo)
+    outline = [150, 100, 230, 100, 190, 160]
+    label = {"image_id": 1, "bbox": [150, 100, 80, 60], "segmentation": [outline]}
+    labels = {"images": [{"id": 1, "file_name": "photo.png"}], "annotations": [label]}
+    Path("labels.json").write_text(json.dumps(labels))
+    Path("tiny.toml").write_text(RECIPE)
+    return read_recipe(Path("tiny.toml"))
+
+
+@pytest.mark.parametrize("kind", ["share", "paste_share"])
+def test_labels_stay_on_the_object_through_augmentation(recipe, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(augment, "degrade", lambda rng, crop, *_: crop)
+    monkeypatch.setattr(Batches, "_occlude", lambda *_: None)
+    stills = recipe.stills[0].model_copy(update={"share": 0, "paste_share": 0} | {kind: 1})
+    batches = Batches(recipe.model_copy(update={"stills": (stills,), "sequences": ()}), tmp_path)
+    for step in range(20):
+        for crop, (x, y, width, height), present in zip(
+            *(t[0] for t in batches[step]), strict=True
+        ):
+            if present:
+                top, left = max(0, int(y - height / 2)), max(0, int(x - width / 2))
+                inside = crop[top : int(y + height / 2), left : int(x + width / 2)]
+                assert min(width, height) > 15
+                assert (inside[..., 2] > 200).float().mean() > 0.2
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))],
+)
+def test_training_learns_a_batch(recipe, tmp_path, monkeypatch, device):
+    batch = Batches(recipe, tmp_path)[0]
+    monkeypatch.setattr(Batches, "__getitem__", lambda *_: batch)
+    trainer = Trainer(recipe.model_copy(update={"steps": 50}), tmp_path, torch.device(device))
+    trainer.run()
+    network = trainer.network.cpu()
+    _, overlap = loss_and_overlap(predict(network, batch), network.positions)
+    assert overlap > 0.7
+
+
+def test_a_resumed_run_ends_on_the_same_weights(recipe, tmp_path):
+    whole = Trainer(recipe, tmp_path / "whole", CPU)
+    whole.run()
+    Trainer(recipe, tmp_path / "paused", CPU).run(until_step=2)
+    resumed = Trainer(recipe, tmp_path / "paused", CPU)
+    assert resumed.step == 2
+    resumed.run()
+    expected = whole.network.state_dict()
+    torch.testing.assert_close(resumed.network.state_dict(), expected, rtol=0, atol=0)
+    with pytest.raises(ConfigurationError, match="differs in seed"):
+        Trainer(recipe.model_copy(update={"seed": 1}), tmp_path / "paused", CPU)
+
+
+def test_the_command_writes_a_model_that_is_served(recipe, serve, clip):
+    done = gatrack_command("train", "tiny.toml", "--threads=1")
+    assert done.stdout.strip() == "runs/tiny/model.safetensors", done.stderr
+    assert "4/4" in done.stderr
+    file = read_model_file(done.stdout.strip())
+    assert file.provenance["steps_done"] == 4
+    client = serve(model=done.stdout.strip()).client
+    assert client.info().model_digest == file.digest
+    assert 0 < client.start_session(clip.jpegs[0], clip.ball[0]).update(clip.jpegs[1]).score < 1
+
+
+def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
+    for text, words in [
+        ("stepz = 3\n" + RECIPE, "stepz"),
+        (RECIPE.replace("steps = 4", "steps = 0"), "steps: Input should be greater than 0"),
+        ("steps = 3", "at least one"),
+        ("steps = ", "cannot read"),
+        (RECIPE.replace("labels.json", "tiny.toml"), "not COCO-format"),
+        (RECIPE.replace('images = "."', 'images = "absent"'), "photo.png, which is missing"),
+        (RECIPE + 'exclude = ["bal"]', "cannot exclude 'bal'"),
+    ]:
+        Path("bad.toml").write_text(text)
+        with pytest.raises((ConfigurationError, DatasetError), match=words):
+            Batches(read_recipe(Path("bad.toml")), tmp_path)
+
+
+def test_the_shipped_weights_come_from_the_committed_recipe(model_file):
+    recipe = read_recipe(Path(__file__).parents[1] / "recipes" / "fast.toml")
+    assert model_file.provenance["recipe"] == recipe.model_dump(mode="json")
+    assert model_file.provenance["steps_done"] == recipe.steps
