@@ -1,0 +1,27 @@
+# docker build --target cpu .     (the default)
+# docker build --target cuda .    (PyTorch's wheels bring CUDA; the host supplies the driver)
+FROM python:3.11-slim AS base
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 GATRACK_HOST=0.0.0.0
+RUN useradd --uid 10001 --create-home gatrack
+WORKDIR /home/gatrack
+EXPOSE 50051 9464
+HEALTHCHECK --interval=10s --timeout=8s --start-period=60s \
+    CMD ["python", "-m", "gatrack_server.healthcheck"]
+ENTRYPOINT ["gatrack"]
+CMD ["serve"]
+
+FROM base AS wheel
+COPY . /source
+RUN pip wheel --no-deps --wheel-dir /wheel /source
+
+FROM base AS cuda
+RUN --mount=source=constraints.txt,target=/constraints.txt pip install -r /constraints.txt
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[server]"
+ENV GATRACK_DEVICE=cuda
+USER 10001
+
+FROM base AS cpu
+RUN --mount=source=constraints.txt,target=/constraints.txt \
+    pip install -r /constraints.txt --index-url https://download.pytorch.org/whl/cpu
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[server]"
+USER 10001
