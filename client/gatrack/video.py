@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -17,12 +19,9 @@ from numpy.typing import NDArray
 
 from gatrack.errors import VideoError
 
-if TYPE_CHECKING:
-    import av
-
 Pixels: TypeAlias = NDArray[np.uint8]
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp"}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +44,17 @@ def open_video(source: str | os.PathLike[str] | int) -> Video:
     """Open a video file, a folder of images, or the camera with the given number."""
     if isinstance(source, int):
         return Video(_camera_frames(source))
+    if isinstance(source, str) and (url := re.match(r"\w\w+://", source)):
+        raise VideoError(f"cannot open {url[0]} addresses; give a file, a folder or a camera")
     path = Path(source)
     if path.is_dir():
         files = list_images(path)
         return Video((VideoFrame(read_image(file), None) for file in files), len(files))
-    return _open_file(path)
+    from gatrack._video_file import VideoFile  # PyAV is slow to load, and most callers need none.
+
+    video = VideoFile(path)
+    frames = (VideoFrame(*frame) for frame in video.frames())
+    return Video(frames, video.frame_count, video.frame_rate)
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -61,7 +66,14 @@ def list_images(folder: Path) -> list[Path]:
     ]
     if not files:
         raise VideoError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    return natsorted(files, key=lambda file: file.stem, alg=ns.IGNORECASE)
+    by_stem: dict[str, Path] = {}
+    for file in files:
+        if (other := by_stem.setdefault(file.stem, file)) is not file:
+            raise VideoError(f"{folder} holds both {other.name} and {file.name}; keep one kind")
+    # Times in seconds, such as 0.25 and 0.5, are one number each.
+    are_times = all(re.fullmatch(r"\d+(\.\d+)?", stem) for stem in by_stem)
+    stems = sorted(by_stem, key=Decimal) if are_times else natsorted(by_stem, alg=ns.IGNORECASE)
+    return [by_stem[stem] for stem in stems]
 
 
 def read_image(path: Path) -> Pixels:
@@ -73,44 +85,6 @@ def read_image(path: Path) -> Pixels:
     if pixels is None:
         raise VideoError(f"{path} is not a whole, readable image")
     return np.asarray(pixels, np.uint8)
-
-
-def _open_file(path: Path) -> Video:
-    import av  # Slow to load, and most callers of the SDK never read a video.
-
-    try:
-        container = av.open(str(path.absolute()))
-    except av.FFmpegError as error:
-        raise VideoError(f"cannot open {path} as a video: {error.strerror}") from error
-    if not container.streams.video:
-        container.close()
-        raise VideoError(f"{path} holds no video stream")
-    stream = container.streams.video[0]
-    rate = float(stream.average_rate) if stream.average_rate else None
-    return Video(_file_frames(path, container), stream.frames or None, rate)
-
-
-def _file_frames(
-    path: Path, container: av.container.InputContainer
-) -> Generator[VideoFrame, None, None]:
-    import av
-
-    count = 0
-    start_s: float | None = None
-    with container:
-        try:
-            for frame in container.decode(video=0):
-                pixels = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
-                time_s = None
-                if frame.pts is not None:
-                    start_s = frame.time if start_s is None else start_s
-                    time_s = frame.time - start_s
-                yield VideoFrame(np.ascontiguousarray(pixels, np.uint8), time_s)
-                count += 1
-        except av.FFmpegError as error:
-            raise VideoError(f"{path} is damaged at frame {count}: {error.strerror}") from error
-    if count == 0:
-        raise VideoError(f"{path} holds no frames")
 
 
 def _camera_frames(number: int) -> Generator[VideoFrame, None, None]:
