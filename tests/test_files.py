@@ -1,16 +1,14 @@
-"""Model files, ground truth, sequences and video."""
+"""Model files, ground truth, and sequences."""
 
 import json
 
-import av
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from clips import encode
-from gatrack import Box, VideoError, open_video
+from gatrack import Box
 from gatrack.errors import DatasetError, ModelFileError
 from gatrack_model import model_file as files
 from gatrack_model.evaluation.scores import follow, score
@@ -67,8 +65,9 @@ def test_ground_truth_in_any_spelling(boxes, marks, newline, title):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_absences_and_polygons(tmp_path, encoding):
     path = tmp_path / "groundtruth.txt"
-    path.write_text("1,2,3,4\n0,0,0,0\nNaN,NaN,NaN,NaN\n5,1,9,5,5,9,1,5\n", encoding)
-    assert read_ground_truth(path) == [(1, 2, 3, 4), None, None, (1, 1, 8, 8)]
+    absent = "NA,NA,NA,NA\n0,0,0,0\nNaN,NaN,NaN,NaN\n"
+    path.write_text(f"{absent}1,2,3,4\n5,1,9,5,5,9,1,5\n5,1 9,5 5,9 1,5\n", encoding)
+    assert read_ground_truth(path) == [*[None] * 3, (1, 2, 3, 4), *[(1, 1, 8, 8)] * 2]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +79,10 @@ def test_absences_and_polygons(tmp_path, encoding):
         ("1,2,-3,4", "negative"),
         ("x1,y1,x2,y2\n1,2,3,4", "columns must be"),
         ("h,w,y,x\n1,2,3,4", "columns must be"),
+        ("cx,cy,w,h\n1,2,3,4", "columns must be"),
+        ("x_center,y_center,width,height\n1,2,3,4", "columns must be"),
+        ("# x1,y1,x2,y2\n1,2,3,4", "columns must be"),
+        ("1,2,3,4\n#REF!,2,3,4", "line 2"),
         ("\n", "no boxes"),
     ],
 )
@@ -112,44 +115,14 @@ def test_evaluation_starts_at_the_first_box_and_needs_a_box_per_frame(clip, tmp_
     for count in 2, 4:
         truth.write_text("1,2,3,4\n" * count)
         with pytest.raises(DatasetError, match=f"3 frames, but its ground truth has {count}"):
-            list(follow(StandsStill(), *find_sequences(tmp_path)))
+            find_sequences(tmp_path)[0].check_length()
 
 
-def test_a_folder_is_read_in_counting_order(tmp_path):
-    for number, name in (10, "f10.png"), (2, "f2.PNG"), (1, "F1.png"), (99, "._f1.png"):
-        (tmp_path / name).write_bytes(encode(np.full((4, 4), number, np.uint8), ".png"))
-    (tmp_path / "Thumbs.db").write_bytes(b"junk")
-    assert [frame.pixels[0, 0, 0] for frame in open_video(tmp_path).frames] == [1, 2, 10]
-
-
-def write_video(path, frames, degrees=0, **options):
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream("libx264", 25)
-        stream.height, stream.width = frames[0].shape[:2]
-        if degrees:
-            stream.set_display_rotation(degrees)
-        for frame in frames:
-            image = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="bgr24")
-            container.mux(stream.encode(image))
-        container.mux(stream.encode())
-
-
-@pytest.mark.parametrize("degrees", [90, 180, -90])
-def test_a_rotated_video_is_read_as_opencv_displays_it(clip, tmp_path, degrees):
-    import cv2
-
-    path = tmp_path / "phone.mp4"
-    write_video(path, [np.rot90(frame, -degrees // 90) for frame in clip.frames[:3]], degrees)
-    frames = list(open_video(path).frames)
-    assert [frame.time_s for frame in frames] == pytest.approx([0, 0.04, 0.08])
-    for expected in clip.frames[0], cv2.VideoCapture(str(path)).read()[1]:
-        assert np.abs(frames[0].pixels.astype(int) - expected).mean() < 6
-
-
-@pytest.mark.parametrize("share", [0.55, 0.8, 0.97])
-def test_a_truncated_video_is_an_error_not_a_short_one(clip, tmp_path, share):
-    path = tmp_path / "cut.mp4"
-    write_video(path, clip.frames, movflags="faststart")
-    path.write_bytes(path.read_bytes()[: round(share * path.stat().st_size)])
-    with pytest.raises(VideoError, match="at frame"):
-        list(open_video(path).frames)
+def test_numbered_ground_truths_are_sequences_and_strays_are_named(clip, tmp_path, caplog):
+    truth = clip.write_sequence(tmp_path / "Pair", 3) / "groundtruth_rect.txt"
+    for number, text in enumerate(["", truth.read_text(), truth.read_text()], 1):
+        truth.with_suffix(f".{number}.txt").write_text(text)
+    truth.unlink()
+    (tmp_path / "stray").mkdir()
+    assert [sequence.name for sequence in find_sequences(tmp_path)] == ["Pair-2", "Pair-3"]
+    assert "stray is left out" in caplog.text

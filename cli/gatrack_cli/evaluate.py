@@ -43,6 +43,8 @@ def command(
     and either video.mp4 or img/.
     """
     sequences = find_sequences(folder)
+    for sequence in sequences:
+        sequence.check_length()
     scores = []
     with (
         connect(server, model, device) as client,

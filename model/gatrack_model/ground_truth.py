@@ -23,17 +23,19 @@ def read_ground_truth(path: Path) -> list[Box | None]:
 def parse_ground_truth(text: str, name: str) -> list[Box | None]:
     boxes: list[Box | None] = []
     for number, line in enumerate(text.splitlines(), 1):
-        cells = _split(line)
-        if not cells or cells[0].startswith("#"):
-            continue
         where = f"{name}, line {number} ({line.strip()[:80]!r})"
+        # A spreadsheet's errors, such as #REF!, are not comments.
+        is_comment = re.match(r"\s*#(?![A-Z/0]+[!?]|N/A)", line) is not None
+        cells = _split(line.lstrip("# \t") if is_comment else line)
         values = [value for value in map(_number, cells) if value is not None]
+        if not boxes and _names_other_columns(cells):
+            raise DatasetError(f"{where}: the columns must be x,y,w,h, from the top-left corner")
+        if is_comment or not cells:
+            continue
         if len(values) == len(cells) and len(values) in (4, 8):
             boxes.append(_box(values, where))
         elif boxes or 2 * len(values) > len(cells):
             raise DatasetError(f"{where}: expected x,y,w,h or the eight numbers of a polygon")
-        elif _names_other_columns(cells):
-            raise DatasetError(f"{where}: the columns must be x,y,w,h, in that order")
     if not boxes:
         raise DatasetError(f"{name} holds no boxes")
     return boxes
@@ -42,12 +44,16 @@ def parse_ground_truth(text: str, name: str) -> list[Box | None]:
 def _split(line: str) -> list[str]:
     line = line.replace('"', " ").replace("'", " ").strip()
     cells = re.findall(r"[^\s;|]+", line)
+    if re.fullmatch(r"(-?\d+,-?\d+ +){3}-?\d+,-?\d+", line):
+        return re.split(r"[, ]+", line)  # The four corners of a polygon.
     if len(cells) in (4, 8) and all(_number(cell) is not None for cell in cells):
         return cells  # Any commas are decimal marks.
     return re.findall(r"[^\s;|,]+", line)
 
 
 def _number(cell: str) -> float | None:
+    if cell.lower() in ("na", "n/a", "#n/a", "null", "none"):
+        return math.nan
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -56,9 +62,12 @@ def _number(cell: str) -> float | None:
 
 def _names_other_columns(cells: list[str]) -> bool:
     """Whether a line above the boxes is a header for some other layout, rather than a title."""
-    names = [cell.lower() for cell in cells]
-    if len(names) != 4 or not any(re.match(r"[xy](\d|_?min|_?max)?$|left$", n) for n in names):
+    names = [cell.lower().replace("_", "") for cell in cells]
+    coordinate = r"(c|cent(er|re))?[xy](\d|min|max|c|cent(er|re))?$|left$"
+    if len(names) != 4 or not any(re.match(coordinate, name) for name in names):
         return False
+    if any(re.search(r"^c[xy]|^[xy]c|cent", name) for name in names):
+        return True
     return not all(name.startswith(known) for name, known in zip(names, _COLUMN_NAMES, strict=True))
 
 
