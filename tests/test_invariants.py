@@ -9,12 +9,13 @@ import numpy as np
 import PIL.Image
 import pytest
 
+import gatrack
 from clips import encode, mean_iou
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_server import engine
 from gatrack_server.runner import Runner
 from gatrack_server.streams import MAX_WAITING_FRAMES
-from harness import boxes_of, eventually, remove_edit, set_edit
+from harness import ServerProcess, boxes_of, eventually, remove_edit, set_edit
 
 
 class Gate:
@@ -189,6 +190,19 @@ def test_4_admission_counts_decoded_bytes_not_sent_bytes(serve, monkeypatch):
     assert len(tiny_file) < 100_000
     assert len(reserved) == 8
     assert set(reserved) <= {27_000_000, 54_000_000}
+
+
+def test_4_refused_frames_are_not_kept(clip):
+    junk = bytes(20_000_000)
+    with ServerProcess.start() as server, gatrack.Client(server.address) as client:
+        session = client.start_session(clip.jpegs[0], clip.ball[0])
+        for refuse in session.update, client.start_session:
+            sizes = []
+            for _ in range(24):
+                with pytest.raises(gatrack.InvalidFrameError):
+                    refuse(junk)
+                sizes.append(server.metrics()["process_resident_memory_bytes",])
+            assert max(sizes) - max(sizes[:4]) < 6 * len(junk)
 
 
 @pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP"])

@@ -169,7 +169,7 @@ def test_a_full_server_refuses_retryably(serve, clip):
     assert refusal(served.open, second)[:2] == full
     assert served.metric("free_slots") == 1
     more = [set_edit(name, clip.ball[1]) for name in "cd"]
-    assert "1 of its 3 slots" in stream.ask(encoded=clip.jpegs[1], edits=more).error.message
+    assert "the limit is 3" in stream.ask(encoded=clip.jpegs[1], edits=more).error.message
     swapped = stream.ask(encoded=clip.jpegs[1], edits=[*more, remove_edit("a")])
     assert list(boxes_of(swapped)) == ["b", "c", "d"]
     corrected = stream.ask(encoded=clip.jpegs[2], edits=[set_edit("b", clip.ball[2])])

@@ -69,6 +69,7 @@ async def run_server(
         thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
         decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
         runner = await asyncio.wrap_future(thread.submit(_build_runner, file, settings))
+        settings = settings.fitted(runner.state_bytes)
         device = Device(runner, thread, metrics)
         sessions = Sessions(settings, device, metrics, clock)
         engine = Engine(settings, sessions, device, decoders, metrics)

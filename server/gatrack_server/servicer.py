@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -41,12 +41,12 @@ class TrackerServicer:
     async def StartSession(
         self, request: pb.StartSessionRequest, context: Context
     ) -> pb.StartSessionResponse:
-        async with _reporting(context):
+        with _reporting(context):
             session = await self._engine.start(request.frame)
             return pb.StartSessionResponse(session_id=session.id, answer=session.last_answer)
 
     async def Track(self, _requests: object, context: Context) -> None:
-        async with _reporting(context):
+        with _reporting(context):
             opening = await _read_opening(context)
             writer = self._sessions.attach(opening.session_id)
             stream = Stream(
@@ -69,13 +69,13 @@ class TrackerServicer:
     async def GetSession(
         self, request: pb.GetSessionRequest, context: Context
     ) -> pb.GetSessionResponse:
-        async with _reporting(context):
+        with _reporting(context):
             return pb.GetSessionResponse(session=self._sessions.get(request.session_id).describe())
 
     async def EndSession(
         self, request: pb.EndSessionRequest, context: Context
     ) -> pb.EndSessionResponse:
-        async with _reporting(context):
+        with _reporting(context):
             self._sessions.end(request.session_id)
             return pb.EndSessionResponse()
 
@@ -83,18 +83,27 @@ class TrackerServicer:
         return self._info
 
 
-@asynccontextmanager
-async def _reporting(context: Context) -> AsyncIterator[None]:
+@contextmanager
+def _reporting(context: Context) -> Iterator[None]:
+    """Ends the call with the status of whatever its block raises."""
     try:
         yield
     except GatrackError as error:
-        await context.abort(*status_of(error))
+        _fail(context, error)
     except grpc.aio.BaseError:
         raise asyncio.CancelledError from None  # The client is gone, so there is nobody to tell.
     except Exception:
         # gRPC would send the exception's own text to the client.
         logger.exception("a call failed")
-        await context.abort(*status_of(InternalError("the server failed; its log has the details")))
+        _fail(context, InternalError("the server failed; its log has the details"))
+
+
+def _fail(context: Context, error: GatrackError) -> None:
+    # `abort`, or a traceback left in place, makes a cycle that keeps the request in memory.
+    code, details, trailers = status_of(error.with_traceback(None))
+    context.set_code(code)
+    context.set_details(details)
+    context.set_trailing_metadata(trailers)
 
 
 async def _read(context: Context) -> pb.TrackRequest | None:

@@ -57,6 +57,20 @@ class Settings(BaseSettings):
         5, ge=0, description="Time that frames in progress get to finish when the server stops."
     )
 
+    def fitted(self, state_bytes: int) -> "Settings":
+        """With limits that the memory can meet, so that no hopeless request is called retryable."""
+        targets = min(self.max_targets, self.session_memory_mb * MEGABYTE // state_bytes)
+        if targets == 0:
+            raise ConfigurationError(
+                f"--session-memory-mb {self.session_memory_mb} holds no target: "
+                f"this model needs {state_bytes / MEGABYTE:.1f} MB for each"
+            )
+        limits = {
+            "max_targets": targets,
+            "max_targets_per_session": min(self.max_targets_per_session, targets),
+        }
+        return self.model_copy(update=limits)
+
 
 def load_settings(**flags: Any) -> Settings:
     """Flags that are not None override the environment."""

@@ -120,10 +120,15 @@ class Stream:
         except SessionError:
             raise
         except GatrackError as error:
-            refusal = error
+            # No variable may outlive this block: with the traceback it would pin the frame.
+            return _refusal(frame, error)
         except Exception:
             logger.exception("a frame failed")
-            refusal = InternalError("the server failed on this frame; its log has the details")
-        answer = answer_to(frame)
-        answer.error.code, answer.error.message = code_of(refusal), str(refusal)
-        return answer
+            failure = "the server failed on this frame; its log has the details"
+            return _refusal(frame, InternalError(failure))
+
+
+def _refusal(frame: pb.Frame, error: GatrackError) -> pb.FrameAnswer:
+    answer = answer_to(frame)
+    answer.error.code, answer.error.message = code_of(error), str(error)
+    return answer

@@ -38,7 +38,7 @@ def code_of(error: errors.GatrackError) -> pb.ErrorCode:
 def status_of(
     error: errors.GatrackError,
 ) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str], ...]]:
-    """The arguments of `ServicerContext.abort`."""
+    """A failed call's status code, details and trailing metadata."""
     code, status = _row(error)
     return status, str(error), ((ERROR_KEY, pb.ErrorCode.Name(code)),)
 
