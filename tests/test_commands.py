@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+import subprocess
 
 import numpy as np
 import pytest
 
 from clips import Clip, encode, mean_iou
 from gatrack import Box, open_video
-from harness import gatrack_command
+from harness import GATRACK, eventually, gatrack_command
 
 
 def rows_of(text):
@@ -77,11 +78,25 @@ def test_a_failed_run_keeps_its_rows_and_the_earlier_file(track, images, tmp_pat
     assert len(list(open_video(tmp_path / "out.mp4").frames)) == 3
 
 
+def test_a_terminated_run_keeps_its_outputs(process, clip, tmp_path):
+    clip.write_sequence(tmp_path, 1)
+    for number in range(2, 5000):
+        (tmp_path / "img" / f"{number}.jpg").symlink_to("1.jpg")
+    flags = ["--box=9,9,50,50", f"--server={process.address}", "--output=o.csv", "--render=o.mp4"]
+    with subprocess.Popen([*GATRACK, "track", "img", *flags], cwd=tmp_path) as run:
+        eventually(lambda: any(f.stat().st_size > 500 for f in tmp_path.glob(".gatrack-*/o.csv")))
+        run.terminate()
+    rows = rows_of((tmp_path / "o.csv").read_text())
+    assert len(list(open_video(tmp_path / "o.mp4").frames)) in (len(rows), len(rows) - 1)
+    assert run.returncode == 1
+
+
 def test_track_names_what_is_wrong(track, images, tmp_path):
     (tmp_path / "notes.mp4").write_text("not a video")
     for flags, words in [
         ([tmp_path / "absent.mp4"], "absent.mp4 as a video: No such file"),
         ([tmp_path / "notes.mp4"], "cannot open"),
+        (["rtsp://127.0.0.1:1/camera"], "cannot open rtsp:// addresses"),
         ([images, "--box", "1,2,3"], "not X,Y,W,H"),
         ([images, "--box", "-50,0,20,20"], "outside the 640x360 frame"),
         ([images, "--output", images / "2.jpg"], "would overwrite an input"),

@@ -37,4 +37,5 @@ def test_every_setting_and_metric_is_documented():
     page = (ROOT / "docs" / "server.md").read_text()
     flags = [f"--{name.replace('_', '-')}" for name in Settings.model_fields]
     metrics = [family.name for family in Metrics(CollectorRegistry()).registry.collect()]
-    assert [name for name in flags + metrics if f"| `{name}" not in page] == []
+    rows = re.findall(r"^\| `(\S+?)(?:_total)?` \|", page, re.MULTILINE)
+    assert sorted(rows) == sorted(flags + metrics)

@@ -239,8 +239,51 @@ def test_track_reads_only_a_little_ahead_and_can_be_stopped(session, clip):
     assert session.update(Frame(clip.jpegs[1], -1)).frame_id == -1
     results.stop()
     rest = [result.frame_id for result in results]
-    assert rest == list(range(2, 2 + len(rest)))
-    assert next(ids) <= 8
+    assert rest == list(range(2, next(ids)))
+    assert len(rest) <= 5
+
+
+def test_a_frame_being_read_is_not_lost_to_a_stop(session, clip):
+    reading, delivered = threading.Event(), threading.Event()
+
+    def source():
+        for index in range(1, 5):
+            if index == 2:
+                reading.set()
+                delivered.wait(30)
+            yield Frame(clip.jpegs[index], index)
+
+    frames = source()
+    first = session.track(frames)
+    assert reading.wait(30)
+    first.stop()
+    second = session.track(frames)
+    delivered.set()
+    assert [(result.frame_id, first.frame.id) for result in first] == [(1, 1), (2, 2)]
+    assert [result.frame_id for result in second] == [3, 4]
+
+
+def test_a_live_loop_that_is_left_still_applies_the_edits_it_read(connect, clip):
+    client, exhausted = connect(), threading.Event()
+
+    def camera():
+        yield from (Frame(clip.jpegs[1], edits=[SetTarget(name, clip.ball[1])]) for name in "abc")
+        exhausted.set()
+
+    with client.start_session(clip.jpegs[0], live=True) as session:
+        results = session.track(camera())
+        assert exhausted.wait(30)
+        del results
+        eventually(lambda: list(client.get_session(session.id).last_result.targets) == [*"abc"])
+
+
+def test_stalled_sources_hold_up_no_other_session(connect, clip):
+    client, source = connect(timeout_s=10), queue.SimpleQueue()
+    stalled = [client.start_session(clip.jpegs[0]) for _ in range(33)]
+    results = [session.track(iter(source.get, None)) for session in stalled]
+    assert client.start_session(clip.jpegs[0]).update(clip.jpegs[1]).frame_id == 1
+    for _ in results:
+        source.put(None)
 
 
 def test_a_live_session_skips_to_the_newest_frame_but_keeps_edits(connect, clip):
@@ -308,9 +351,13 @@ def test_a_superseded_session_is_told_and_leaves_its_successor_alone(session, pr
         assert successor.ask(encoded=clip.jpegs[1]).HasField("result")
 
 
-def test_a_full_server_is_retryable(connect, clip):
+def test_a_full_server_is_retryable_unless_the_request_can_never_fit(connect, clip):
+    client = connect()
+    with pytest.raises(gatrack.LimitExceededError, match="the limit is 16"):
+        client.start_session(clip.jpegs[0], [clip.ball[0]] * 17)
+    client.start_session(clip.jpegs[0], clip.ball[0])
     with pytest.raises(gatrack.ServerFullError, match="16 slots") as caught:
-        connect().start_session(clip.jpegs[0], [clip.ball[0]] * 17)
+        client.start_session(clip.jpegs[0], [clip.ball[0]] * 16)
     assert caught.value.retryable
 
 

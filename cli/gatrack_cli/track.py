@@ -1,10 +1,12 @@
 """`gatrack track`."""
 
 import re
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import cast
 
 import click
 from tqdm import tqdm
@@ -61,6 +63,7 @@ def command(
     for box in boxes:
         visible_part(box, width, height)  # Fail before the model loads.
 
+    _interrupt_on_signals()
     with ExitStack() as stack:
         client = stack.enter_context(connect(server, model, device))
         start = gatrack.Frame(first.pixels, 0, first.time_s)
@@ -90,18 +93,20 @@ def _follow(
     session: gatrack.Session, first: VideoFrame, video: Video
 ) -> Iterator[tuple[Pixels, gatrack.Result]]:
     """Each result with the picture that it belongs to."""
-    pictures: dict[int, Pixels] = {}
-
-    def frames() -> Iterator[gatrack.Frame]:
-        for index, frame in enumerate(video.frames, 1):
-            pictures[index] = frame.pixels
-            yield gatrack.Frame(frame.pixels, index, frame.time_s)
-
     yield first.pixels, session.first_result
-    for result in session.track(frames()):
-        for index in result.dropped:
-            del pictures[index]
-        yield pictures.pop(result.frame_id), result
+    results = session.track(
+        gatrack.Frame(frame.pixels, index, frame.time_s)
+        for index, frame in enumerate(video.frames, 1)
+    )
+    for result in results:
+        yield cast(Pixels, cast(gatrack.Frame, results.frame).image), result
+
+
+def _interrupt_on_signals() -> None:
+    """Being told to end is treated as Ctrl-C is, so that the outputs are closed and kept."""
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _check_outputs(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -135,7 +135,8 @@ class AsyncSession:
         """Track many frames. Another task reads `frames`, a few ahead of the results."""
         source = frames if isinstance(frames, AsyncIterable) else _off_loop(iter(frames))
         feed = Feed(self._conversation)
-        self._feeders[feed] = asyncio.create_task(self._feed(source, feed))
+        ending = [feeder for earlier, feeder in self._feeders.items() if earlier.stopped]
+        self._feeders[feed] = asyncio.create_task(self._feed(source, feed, ending))
         self._feeders[feed].add_done_callback(lambda _: self._feeders.pop(feed))
         return AsyncResults(feed, self._client._connection)
 
@@ -186,10 +187,13 @@ class AsyncSession:
             return SessionSupersededError("a newer stream has taken over the session")
         return ServerUnavailableError("the stream to the server broke")
 
-    async def _feed(self, frames: AsyncIterable[Frame | Image], feed: Feed) -> None:
+    async def _feed(
+        self, frames: AsyncIterable[Frame | Image], feed: Feed, ending: list[asyncio.Task[None]]
+    ) -> None:
         try:
+            await asyncio.gather(*ending)  # They may be in the middle of a read from this source.
             async for frame in frames:
-                feed.put(await self._encode(frame))
+                feed.put(frame, await self._encode(frame))
                 while change := feed.wait_for_room():
                     await asyncio.wrap_future(change)
                 if not feed.wanted:
@@ -206,7 +210,7 @@ class AsyncResults:
     def __init__(self, feed: Feed, connection: Connection) -> None:
         self._feed = feed
         self._connection = connection
-        weakref.finalize(self, feed.finish)
+        weakref.finalize(self, feed.abandon)
 
     def __aiter__(self) -> Self:
         return self
@@ -221,9 +225,14 @@ class AsyncResults:
             raise StopAsyncIteration
         return step
 
+    @property
+    def frame(self) -> Frame | Image | None:
+        """What the source gave for the latest result or error."""
+        return self._feed.answered
+
     def stop(self) -> None:
         """Read no more frames. The results of those already read still follow."""
-        self._feed.finish()
+        self._feed.stop()
 
 
 async def _wait(future: Future[T], connection: Connection) -> T:
@@ -239,7 +248,11 @@ async def _until_none(queue: asyncio.Queue[T | None]) -> AsyncIterator[T]:
 
 
 async def _off_loop(items: Iterator[T]) -> AsyncIterator[T]:
-    """A plain iterator may block, as a camera's does."""
+    """A plain iterator may block, as a camera's does, so it must not hold a shared thread."""
     end: Any = object()
-    while (item := await asyncio.to_thread(next, items, end)) is not end:
-        yield item
+    loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1, "gatrack-frames")
+    try:
+        while (item := await loop.run_in_executor(reader, next, items, end)) is not end:
+            yield item
+    finally:
+        reader.shutdown(wait=False)

@@ -123,8 +123,9 @@ class Session:
     def track(self, frames: Iterable[Frame | Image]) -> Results:
         """Track many frames. Another thread reads `frames`, a few ahead of the results."""
         feed = Feed(self._conversation)
+        ending = [feeder for earlier, feeder in self._feeders.items() if earlier.stopped]
         self._feeders[feed] = threading.Thread(
-            target=self._feed, args=(iter(frames), feed), name="gatrack-frames", daemon=True
+            target=self._feed, args=(iter(frames), feed, ending), name="gatrack-frames", daemon=True
         )
         self._feeders[feed].start()
         return Results(feed, self._client._connection)
@@ -161,10 +162,14 @@ class Session:
                 if feed := reference():
                     feed.interrupt()
 
-    def _feed(self, frames: Iterator[Frame | Image], feed: Feed) -> None:
+    def _feed(
+        self, frames: Iterator[Frame | Image], feed: Feed, ending: list[threading.Thread]
+    ) -> None:
         try:
+            for feeder in ending:
+                feeder.join()  # It may be in the middle of a read from the same source.
             for frame in frames:
-                feed.put(encode_or_error(self._encoder, frame))
+                feed.put(frame, encode_or_error(self._encoder, frame))
                 while change := feed.wait_for_room():
                     change.result()
                 if not feed.wanted:
@@ -180,7 +185,7 @@ class Results:
     def __init__(self, feed: Feed, connection: Connection) -> None:
         self._feed = feed
         self._connection = connection
-        weakref.finalize(self, feed.finish)
+        weakref.finalize(self, feed.abandon)
 
     def __iter__(self) -> Self:
         return self
@@ -195,9 +200,14 @@ class Results:
             raise StopIteration
         return step
 
+    @property
+    def frame(self) -> Frame | Image | None:
+        """What the source gave for the latest result or error."""
+        return self._feed.answered
+
     def stop(self) -> None:
         """Read no more frames. The results of those already read still follow."""
-        self._feed.finish()
+        self._feed.stop()
 
 
 def _wait(future: Future[T], connection: Connection) -> T:

@@ -34,7 +34,8 @@ def pending() -> Future[Any]:
 
 def unwrap(outcome: Outcome) -> Result:
     if isinstance(outcome, GatrackError):
-        raise outcome
+        # Raising the one that a future holds would make a cycle that keeps the frame in memory.
+        raise copy.copy(outcome) from outcome.__cause__
     return outcome
 
 
@@ -49,7 +50,8 @@ class Conversation:
         self.opened: Future[None] = pending()
         self.failure: GatrackError | None = None
         self._send = send
-        self._lock = threading.Lock()
+        # A finalizer may submit frames from inside any allocation on this thread.
+        self._lock = threading.RLock()
         self._unanswered: deque[Future[Outcome]] = deque()
         self._closed = False
         mode = pb.STREAM_MODE_LIVE if live else pb.STREAM_MODE_LOSSLESS

@@ -27,6 +27,7 @@ class Wait(NamedTuple):
 
 @dataclass
 class _Entry:
+    frame: Frame | Image
     request: pb.TrackRequest | GatrackError
     answer: Future[Outcome] | None = None
     overtaken: list[int] = field(default_factory=list)
@@ -45,28 +46,31 @@ class Feed:
     """
 
     def __init__(self, conversation: Conversation) -> None:
+        self.answered: Frame | Image | None = None
+        self.stopped = False
         self._conversation = conversation
         self._lock = threading.RLock()
         self._entries: deque[_Entry] = deque()
         self._changed: Future[None] = pending()
+        self._abandoned = False
         self._finished = False
         self._source_error: BaseException | None = None
         self._dropped: list[int] = []
 
     @property
     def wanted(self) -> bool:
-        return not self._finished and self._conversation.failure is None
+        return not (self.stopped or self._finished) and self._conversation.failure is None
 
     def wait_for_room(self) -> Future[None] | None:
         with self._lock:
             return self._changed if self.wanted and len(self._entries) >= READ_AHEAD else None
 
-    def put(self, request: pb.TrackRequest | GatrackError) -> None:
+    def put(self, frame: Frame | Image, request: pb.TrackRequest | GatrackError) -> None:
         with self._lock:
             if self._finished:
                 return
-            entry = _Entry(request)
-            if not self._conversation.live:
+            entry = _Entry(frame, request)
+            if not self._conversation.live or self._abandoned:
                 entry.answer = self._conversation.submit(request)
             elif self._entries and isinstance(request, pb.TrackRequest):
                 last = self._entries[-1]
@@ -77,6 +81,20 @@ class Feed:
             self._entries.append(entry)
             self._announce()
 
+    def stop(self) -> None:
+        """Start no further read. One in progress has taken its frame, so that still counts."""
+        with self._lock:
+            self.stopped = True
+            self._announce()
+
+    def abandon(self) -> None:
+        """Nobody will ask for results again, so live frames must not wait for that."""
+        with self._lock:
+            self._abandoned = True
+            for entry in self._entries:
+                entry.answer = entry.answer or self._conversation.submit(entry.request)
+            self.stop()
+
     def finish(self, source_error: BaseException | None = None) -> None:
         """No more frames will come. The error is raised after the last result."""
         with self._lock:
@@ -85,7 +103,7 @@ class Feed:
                 self._announce()
 
     def interrupt(self) -> None:
-        """The conversation has failed, so the rest of the source will not be read."""
+        """The rest of the source will not be read. If the conversation failed, that is why."""
         self.finish(self._conversation.failure)
 
     def poll(self) -> Result | Wait | None:
@@ -99,7 +117,7 @@ class Feed:
                 self._entries.popleft()
                 self._announce()
                 self._dropped += entry.overtaken
-                outcome = entry.answer.result()
+                self.answered, outcome = entry.frame, entry.answer.result()
                 if isinstance(outcome, FrameDroppedError):
                     assert isinstance(entry.request, pb.TrackRequest)
                     self._dropped.append(entry.request.frame.id)
