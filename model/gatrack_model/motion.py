@@ -14,8 +14,8 @@ REGAIN_NEARBY_ABOVE = 0.35
 REGAIN_AFAR_ABOVE = 0.6
 # How much of a change in size is accepted in one frame, at a score of 1.
 SIZE_RATE = 0.6
-# Below this, a crop would show a few enlarged pixels and any motion would leave it.
-MIN_WINDOW_SIDE = 48
+# Any motion would leave a smaller window. In a larger one, a 4 px target is too small to know.
+MIN_WINDOW_SIDE = 24
 MIN_TARGET_SIDE = 1.0
 # The distance between the windows of a sweep, as a share of their side.
 SWEEP_PITCH = 0.7
