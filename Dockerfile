@@ -2,7 +2,7 @@
 # docker build --target cuda .    (PyTorch's wheels bring CUDA; the host supplies the driver)
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 GATRACK_HOST=0.0.0.0
-RUN useradd --uid 10001 --create-home gatrack
+RUN useradd --uid 10001 --create-home gatrack && install -d -o gatrack /home/gatrack/.cache
 WORKDIR /home/gatrack
 EXPOSE 50051 9464
 HEALTHCHECK --interval=10s --timeout=8s --start-period=60s \
@@ -16,12 +16,12 @@ RUN pip wheel --no-deps --wheel-dir /wheel /source
 
 FROM base AS cuda
 RUN --mount=source=constraints.txt,target=/constraints.txt pip install -r /constraints.txt
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[server]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[accurate]"
 ENV GATRACK_DEVICE=cuda
 USER 10001
 
 FROM base AS cpu
 RUN --mount=source=constraints.txt,target=/constraints.txt \
     pip install -r /constraints.txt --index-url https://download.pytorch.org/whl/cpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[server]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[accurate]"
 USER 10001

@@ -11,6 +11,8 @@ x-server: &server
   stop_grace_period: 15s
   read_only: true
   tmpfs: [/tmp]
+  volumes:
+    - downloads:/home/gatrack/.cache
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
@@ -43,4 +45,5 @@ services:
       - prometheus:/prometheus
 
 volumes:
+  downloads:
   prometheus:

@@ -1,15 +1,27 @@
 """Generated footage with known boxes."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 import cv2
 
 from gatrack_cli.demo_clip import generate_clip
 
+DEV_DATA = Path(os.environ.get("DEV_DATA", Path(__file__).parents[2] / "shared" / "data" / "dev"))
+
 
 def encode(pixels, suffix=".jpg"):
     return cv2.imencode(suffix, pixels)[1].tobytes()
+
+
+def without(frame, box):
+    """The frame with open water where the box was."""
+    x, y, width, height = box
+    covered = frame.copy()
+    covered[y - 4 : y + height + 4, x - 4 : x + width + 4] = frame[: height + 8, -width - 8 :]
+    return covered
 
 
 def mean_iou(boxes, others):

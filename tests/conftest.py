@@ -26,6 +26,50 @@ def model_file():
     return read_model_file("fast")
 
 
+@pytest.fixture(scope="session")
+def small_sam(tmp_path_factory):
+    """The folder of a shrunken SAM 2.1 with random weights, which always sees an object."""
+    import torch
+    from transformers import Sam2VideoConfig, Sam2VideoModel
+
+    widths = [16, 32, 64, 128]
+    backbone = {
+        "model_type": "sam2_hiera_det_model",
+        "hidden_size": widths[0],
+        "embed_dim_per_stage": widths,
+        "blocks_per_stage": [1, 1, 2, 1],
+        "global_attention_blocks": [3],
+    }
+    config = Sam2VideoConfig(
+        vision_config={
+            "model_type": "sam2_vision_model",
+            "backbone_config": backbone,
+            "backbone_channel_list": widths[::-1],
+        },
+        memory_attention_num_layers=2,
+        memory_attention_feed_forward_hidden_size=64,
+        memory_fuser_intermediate_dim=64,
+    )
+    torch.manual_seed(0)
+    model = Sam2VideoModel(config).requires_grad_(False)
+    # The library's own start is so close to zero that the memory would make no difference.
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1:
+            weight.normal_(0, 1 if "temporal" in name else weight[0].numel() ** -0.5)
+    model.mask_decoder.pred_obj_score_head.proj_out.bias.fill_(20)
+    folder = tmp_path_factory.mktemp("sam")
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_sam():
+    from gatrack_model.accurate.files import fetch
+    from gatrack_model.catalog import ACCURATE_REPOSITORY
+
+    return fetch(ACCURATE_REPOSITORY)
+
+
 @pytest.fixture
 def serve():
     """Starts real servers in this process, with the given settings."""

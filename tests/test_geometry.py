@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 
 from gatrack import Box, InvalidBoxError, Point
 from gatrack.geometry import visible_part
+from gatrack_model.accurate.model import RULES as ACCURATE
 from gatrack_model.crops import PADDING_BGR, Window
+from gatrack_model.fast.model import RULES as FAST
 from gatrack_model.motion import FrameSize, Motion
 
 places, sizes = st.floats(-500, 1500), st.floats(1, 800)
 boxes = st.builds(Box, places, places, sizes, sizes)
+any_rules = st.sampled_from([FAST, ACCURATE])
 FRAME = FrameSize(640, 360)
 
 
@@ -51,34 +54,36 @@ def test_a_large_window_does_not_alias():
     assert Window(Point(900, 900), 1700, 224).cut(stripes).std() < 2
 
 
-@given(st.builds(Box, *[st.floats()] * 4) | boxes)
-def test_any_box_is_refused_or_can_be_searched_for(box):
+@given(st.builds(Box, *[st.floats()] * 4) | boxes, any_rules)
+def test_any_box_is_refused_or_can_be_searched_for(box, rules):
     try:
         motion = Motion(visible_part(box, *FRAME))
     except InvalidBoxError:
         return
-    search = motion.search(FRAME, 224)
+    search = motion.search(FRAME, rules)
     assert all(map(math.isfinite, search.prior))
-    assert search.window.cut(np.zeros((360, 640, 3), np.uint8)).shape == (224, 224, 3)
+    assert search.window.cut(np.zeros((360, 640, 3), np.uint8)).shape == (rules.crop_size,) * 2 + (
+        3,
+    )
 
 
-@given(st.lists(st.tuples(boxes, st.floats(0, 1) | st.just(math.nan)), max_size=30))
-def test_whatever_the_network_says_a_reported_box_is_inside_the_frame(detections):
+@given(st.lists(st.tuples(boxes, st.floats(0, 1) | st.just(math.nan)), max_size=30), any_rules)
+def test_whatever_the_network_says_a_reported_box_is_inside_the_frame(detections, rules):
     motion = Motion(Box(600, 10, 40, 30))
     for found, score in detections:
-        motion = motion.after(motion.search(FRAME, 224), found, score, FRAME)
+        motion = motion.after(motion.search(FRAME, rules), found, score, FRAME, rules)
         assert 0 <= motion.score <= 1
         box = motion.visible_box(FRAME)
         assert (box is None) == motion.lost
         assert box is None or box.intersection(Box(0, 0, *FRAME)) == pytest.approx(box)
 
 
-@given(st.floats(0, 610), st.floats(0, 330), st.floats(20, 30))
-def test_a_lost_target_is_searched_for_over_the_whole_frame(x, y, size):
+@given(st.floats(0, 610), st.floats(0, 330), st.floats(20, 30), any_rules)
+def test_a_lost_target_is_searched_for_over_the_whole_frame(x, y, size, rules):
     motion, seen = Motion(Box(x, y, size, size)), np.zeros((360, 640), bool)
     for _ in range(170):
-        search = motion.search(FRAME, 224)
+        search = motion.search(FRAME, rules)
         (left, top), side = search.window.corner, search.window.side
         seen[max(0, round(top)) : round(top + side), max(0, round(left)) : round(left + side)] = 1
-        motion = motion.after(search, Box(90, 90, 50, 50), 0.0, FRAME)
+        motion = motion.after(search, Box(90, 90, 50, 50), 0.0, FRAME, rules)
     assert seen.all()

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clips import mean_iou
-from gatrack_model.fast.model import FastModel, load_model, load_network
+from gatrack_model.fast.model import RULES, FastModel, load_model, load_network
+from gatrack_model.marks import Mark
 from gatrack_model.motion import FrameSize, Motion
 from gatrack_server.runner import Runner, StartJob, StepJob, padded_sizes
 
@@ -21,11 +22,16 @@ def started(model, clip, **options):
     runner, jobs = Runner(model, slots=5, max_batch=5, **options), []
     for slot in range(5):
         motion = Motion((clip.ball, clip.fish)[slot % 2][0])
-        window, search = motion.window(224), motion.search(SIZE, 224)
-        [state] = runner.start([StartJob(window.cut(clip.frames[0]), window.to_crop(motion.box))])
-        runner.write({slot: state})
+        window, search = motion.window(SIZE, RULES), motion.search(SIZE, RULES)
+        prompt = Mark(motion.box).prompt(window, SIZE)
+        [first] = runner.start([StartJob(window.cut(clip.frames[0]), prompt)])
+        runner.write({slot: first.changes})
         jobs.append(StepJob(search.window.cut(clip.frames[1 + slot]), search.prior, slot))
     return runner, jobs
+
+
+def configured(model_file, clip, device, half_precision=False, **options):
+    return started(load_model(model_file, device, 1, half_precision), clip, **options)
 
 
 def numbers(detections):
@@ -53,7 +59,7 @@ CONFIGURATIONS = [
 @pytest.mark.parametrize(("device", "options", "tolerance"), CONFIGURATIONS)
 def test_a_step_is_the_same_whatever_shares_its_batch(model_file, clip, device, options, tolerance):
     expected = alone_on_cpu(model_file, clip)
-    runner, jobs = started(load_model(model_file, device), clip, **options)
+    runner, jobs = configured(model_file, clip, device, **options)
     for order in [4, 3, 2, 1, 0], [1, 0, 3], [2], [0, 4]:
         found = numbers(runner.step([jobs[index] for index in order]))
         np.testing.assert_allclose(found, expected[order], atol=tolerance)
@@ -61,11 +67,12 @@ def test_a_step_is_the_same_whatever_shares_its_batch(model_file, clip, device, 
 
 @pytest.mark.parametrize(("device", "options", "_"), CONFIGURATIONS)
 def test_a_step_changes_the_cache_only_when_written(model_file, clip, device, options, _):
-    runner, jobs = started(load_model(model_file, device), clip, **options)
+    runner, jobs = configured(model_file, clip, device, **options)
     before = [runner.read(slot) for slot in range(5)]
     changes = runner.step(jobs[:3])[0].changes
     staged = {name: part.to(CPU, torch.float32, copy=True) for name, part in changes.items()}
     runner.step(jobs[1:4])
+    assert all(part.untyped_storage().nbytes() == part.nbytes for part in changes.values())
     torch.testing.assert_close([runner.read(slot) for slot in range(5)], before, rtol=0, atol=0)
 
     runner.write({0: changes})
@@ -75,13 +82,13 @@ def test_a_step_changes_the_cache_only_when_written(model_file, clip, device, op
 
 @pytest.mark.parametrize(("device", "options", "_"), CONFIGURATIONS)
 def test_a_whole_track_follows_the_target(model_file, clip, device, options, _):
-    runner, _ = started(load_model(model_file, device), clip, **options)
+    runner, _ = configured(model_file, clip, device, **options)
     motion, boxes = Motion(clip.ball[0]), []
     for frame in clip.frames[1:]:
-        search = motion.search(SIZE, 224)
+        search = motion.search(SIZE, RULES)
         [found] = runner.step([StepJob(search.window.cut(frame), search.prior, 0)])
         runner.write({0: found.changes})
-        motion = motion.after(search, found.box, found.score, SIZE)
+        motion = motion.after(search, found.box, found.score, SIZE, RULES)
         boxes.append(motion.visible_box(SIZE))
     assert mean_iou(boxes, clip.ball[1:]) > 0.75
 
@@ -94,8 +101,8 @@ def test_the_cpu_runtime_agrees_with_the_pytorch_network_that_cuda_runs(model_fi
 
 
 def test_half_precision_keeps_the_boxes(model_file, clip):
-    model = FastModel(load_network(model_file), CPU)
-    runner, jobs = started(model, clip, half_precision=True, fixed_shapes=True)
+    model = FastModel(load_network(model_file), CPU, half_precision=True)
+    runner, jobs = started(model, clip, fixed_shapes=True)
     expected = alone_on_cpu(model_file, clip)[:3]
     np.testing.assert_allclose(numbers(runner.step(jobs[:3])), expected, atol=1)
 

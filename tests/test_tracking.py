@@ -1,26 +1,15 @@
 """What the shipped model does, through a server."""
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from clips import mean_iou
+from clips import DEV_DATA, mean_iou, without
 from gatrack import Box, Frame, MoveTarget, State
 from harness import gatrack_command
 
-DEV_DATA = Path(os.environ.get("DEV_DATA", Path(__file__).parents[2] / "shared" / "data" / "dev"))
-FLOORS = {"otb/Car4": 0.6, "otb/Jogging-2": 0.5, "otb/David": 0.5, "uav123/boat5": 0.6}
-
-
-def without(frame, box):
-    """The frame with open water where the box was."""
-    x, y, width, height = box
-    covered = frame.copy()
-    covered[y - 4 : y + height + 4, x - 4 : x + width + 4] = frame[: height + 8, -width - 8 :]
-    return covered
+FLOORS = {"otb/Car4": 0.72, "otb/Toy": 0.65, "otb/David": 0.6, "uav123/boat5": 0.75}
 
 
 def test_a_target_that_goes_is_lost_and_is_found_elsewhere(served, clip):

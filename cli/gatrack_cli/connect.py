@@ -14,7 +14,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 def server_options(command: Command) -> Command:
     for option in (
         click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or cuda:N."),
-        click.option("--model", metavar="MODEL", help="fast (default), or a model file."),
+        click.option(
+            "--model",
+            metavar="MODEL",
+            help="fast (default), accurate, a model file, or a SAM 2.1 folder or hub name.",
+        ),
         click.option("--server", metavar="HOST:PORT", help="Use this server, not a private one."),
     ):
         command = option(command)

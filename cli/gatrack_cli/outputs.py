@@ -97,7 +97,7 @@ class VideoWriter:
 
 
 def draw(pixels: Pixels, result: Result) -> Pixels:
-    """A copy of the frame with each target's box, id and score. Lost ones are listed on top."""
+    """A copy of the frame with each target's mask, box, id and score, and a list of the lost."""
     canvas = pixels.copy()
     scale = max(0.45, min(canvas.shape[:2]) / 900)
     thickness = max(2, round(3 * scale))
@@ -113,6 +113,9 @@ def draw(pixels: Pixels, result: Result) -> Pixels:
         if target.box:
             colour = _COLOURS_BGR[index % len(_COLOURS_BGR)]
             left, top, right, bottom = map(round, target.box.xyxy)
+            if target.run_lengths:
+                columns, mask = canvas[:, left:right], target.run_lengths.decode(left, right)
+                columns[mask] = columns[mask] // 2 + np.array(colour, np.uint8) // 2
             cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, thickness)
             label(f"#{target.id} {target.score:.2f}", left - 1, top, colour)
     if lost := [f"#{target.id}" for target in result.targets.values() if not target.box]:

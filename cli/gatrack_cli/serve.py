@@ -20,7 +20,9 @@ def _options() -> list[click.Parameter]:
         notes = f"GATRACK_{name.upper()}"
         if isinstance(field.default, int | float | str):
             notes += f"; default: {field.default}"
-        declaration = f"--{flag}/--no-{flag}" if field.annotation is bool else f"--{flag}"
+        declaration = (
+            f"--{flag}/--no-{flag}" if field.annotation in (bool, bool | None) else f"--{flag}"
+        )
         metavar = "TEXT" if field.annotation is str else "NUMBER"
         described = f"{field.description} [{notes}]"
         options.append(click.Option([declaration], default=None, metavar=metavar, help=described))

@@ -1,6 +1,5 @@
 """`gatrack track`."""
 
-import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,20 +11,16 @@ import click
 from tqdm import tqdm
 
 import gatrack
-from gatrack.geometry import Box, visible_part
-from gatrack.video import Pixels, Video, VideoFrame, list_images
+from gatrack.geometry import Box, Point, check_inside, visible_part
+from gatrack.masks import RunLengths, mask_box
+from gatrack.video import IMAGE_SUFFIXES, Pixels, Video, VideoFrame, list_images
+from gatrack_cli import mask_files
 from gatrack_cli.connect import connect, server_options
+from gatrack_cli.marks import parse_box, parse_points, read_masks
 from gatrack_cli.outputs import VIDEO_SUFFIXES, CsvWriter, VideoWriter, draw, replacing
 
 # For rendering a source that has no frame rate of its own.
 _DEFAULT_FRAME_RATE = 30
-
-
-def parse_box(text: str) -> Box:
-    try:
-        return Box(*map(float, re.split(r"\s*,\s*|\s+", text.strip("()[] "))))
-    except (TypeError, ValueError):
-        raise ValueError(f"{text!r} is not X,Y,W,H: four numbers, such as 70,51,107,87") from None
 
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -39,40 +34,77 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
     type=parse_box,
     metavar="X,Y,W,H",
     multiple=True,
-    required=True,
     help="A target in the first frame, in pixels: left, top, width, height. Repeat for more.",
 )
+@click.option(
+    "--point",
+    "clicks",
+    type=parse_points,
+    metavar="X,Y",
+    multiple=True,
+    help="A target by a click on it, or by several: 120,80/140,95/not:200,90. Repeat for more.",
+)
+@click.option(
+    "--start-mask",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A PNG of the first frame's size, with one colour for each target on black.",
+)
 @click.option("--output", type=_OUTPUT, help="Write the CSV here, not to standard output.")
-@click.option("--render", type=_OUTPUT, help="Also write a video with the boxes drawn.")
+@click.option("--render", type=_OUTPUT, help="Also write a video with the boxes and masks drawn.")
+@click.option(
+    "--masks",
+    type=click.Path(writable=True, path_type=Path),
+    help="Also write masks: to a .json file in COCO format, or to a new folder as indexed PNGs.",
+)
 @server_options
 def command(
     source: str,
     boxes: Sequence[Box],
+    clicks: Sequence[gatrack.Points],
+    start_mask: Path | None,
     output: Path | None,
     render: Path | None,
+    masks: Path | None,
     server: str | None,
     model: str | None,
     device: str | None,
 ) -> None:
-    """Follow objects through INPUT: a video, a folder of images, or a camera's number."""
-    _check_outputs(source, model, output, render)
+    """Follow objects through INPUT: a video, a folder of images, or a camera's number.
+
+    Points and masks need --model accurate.
+    """
+    if not (boxes or clicks or start_mask):
+        raise click.UsageError("mark a target with --box, --point or --start-mask")
+    outputs = {"--output": output, "--render": render, "--masks": masks}
+    inputs = [Path(name) for name in (source, model, start_mask) if name]
+    _check_outputs(inputs, {flag: path for flag, path in outputs.items() if path})
     is_camera = source.isdecimal() and not Path(source).exists()
     video = gatrack.open_video(int(source) if is_camera else source)
     first = next(video.frames)
     height, width = first.pixels.shape[:2]
-    for box in boxes:
-        visible_part(box, width, height)  # Fail before the model loads.
+    marks = _checked_marks(boxes, clicks, start_mask, width, height)
+    if masks and not mask_files.is_json(masks) and len(marks) > mask_files.MAX_INDEXED_TARGETS:
+        raise click.UsageError(f"an indexed PNG cannot hold {len(marks)} targets; use a .json file")
 
     _interrupt_on_signals()
     with ExitStack() as stack:
         client = stack.enter_context(connect(server, model, device))
         start = gatrack.Frame(first.pixels, 0, first.time_s)
-        session = stack.enter_context(client.start_session(start, boxes, live=is_camera))
+        with_masks = bool(masks or (render and client.info().masks))
+        session = stack.enter_context(
+            client.start_session(start, marks, live=is_camera, masks=with_masks)
+        )
 
         file = sys.stdout
         if output:
             file = stack.enter_context(stack.enter_context(replacing(output)).open("w", newline=""))
-        rows, movie = CsvWriter(file), None
+        writers: list[mask_files.Write] = [CsvWriter(file).write]
+        movie = None
+        if masks:
+            open_masks = (
+                mask_files.coco_file if mask_files.is_json(masks) else mask_files.png_folder
+            )
+            writers.append(stack.enter_context(open_masks(masks, width, height)))
         if render:
             rate = video.frame_rate or _DEFAULT_FRAME_RATE
             draft = stack.enter_context(replacing(render))
@@ -83,10 +115,30 @@ def command(
         if is_camera:
             stack.enter_context(suppress(KeyboardInterrupt))  # A camera has no other end.
         for pixels, result in _follow(session, first, video):
-            rows.write(result)
+            for write in writers:
+                write(result)
             if movie:
                 movie.write(draw(pixels, result), result.frame_id, result.timestamp)
             progress.update(1 + len(result.dropped))
+
+
+def _checked_marks(
+    boxes: Sequence[Box],
+    clicks: Sequence[gatrack.Points],
+    start_mask: Path | None,
+    width: int,
+    height: int,
+) -> list[Box | gatrack.Points | RunLengths]:
+    """The server checks these too, but only once its model has loaded."""
+    masks = [RunLengths.encode(mask) for mask in read_masks(start_mask)] if start_mask else []
+    for box in boxes:
+        visible_part(box, width, height)
+    for points in clicks:
+        for point in *points.positive, *points.negative:
+            check_inside(Point(*point), width, height)
+    for mask in masks:
+        mask_box(mask, width, height)
+    return [*boxes, *clicks, *masks]
 
 
 def _follow(
@@ -109,19 +161,24 @@ def _interrupt_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _check_outputs(
-    source: str, model: str | None, output: Path | None, render: Path | None
-) -> None:
+def _check_outputs(inputs: list[Path], outputs: dict[str, Path]) -> None:
+    render, masks = outputs.get("--render"), outputs.get("--masks")
     if render and render.suffix.lower() not in VIDEO_SUFFIXES:
         raise click.UsageError(f"--render {render} must end in {', '.join(VIDEO_SUFFIXES)}")
-    inputs = [Path(name) for name in (source, model) if name]
-    if Path(source).is_dir():
-        inputs += list_images(Path(source))
-    if output and render and output.resolve() == render.resolve():
-        raise click.UsageError(f"--output and --render are both {output}")
-    for flag, path in ("--output", output), ("--render", render):
-        if path is None:
-            continue
+    if masks and mask_files.is_json(masks) and masks.is_dir():
+        raise click.UsageError(f"--masks {masks} is a folder, but its name asks for a JSON file")
+    if masks and masks.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES):
+        raise click.UsageError(f"--masks {masks} must be a .json file, or a folder for the PNGs")
+    # Pictures from an earlier, longer run would pass for this one's.
+    is_used = masks and masks.exists() and (not masks.is_dir() or any(masks.iterdir()))
+    if masks and is_used and not mask_files.is_json(masks):
+        raise click.UsageError(f"--masks {masks} must be a .json file, or a new or empty folder")
+    if inputs[0].is_dir():
+        inputs = inputs + list_images(inputs[0])
+    flags: dict[Path, str] = {}
+    for flag, path in outputs.items():
+        if (other := flags.setdefault(path.resolve(), flag)) != flag:
+            raise click.UsageError(f"{other} and {flag} are both {path}")
         if not path.parent.is_dir():
             raise click.UsageError(f"{flag} {path}: there is no folder {path.parent}")
         if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):

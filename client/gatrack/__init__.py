@@ -8,7 +8,7 @@ with gatrack.Client("localhost:50051") as client:
 
 from gatrack._async_client import AsyncClient, AsyncResults, AsyncSession
 from gatrack._client import Client, Results, Session
-from gatrack._frames import Frame, MoveTarget, RemoveTarget, SetTarget
+from gatrack._frames import Frame, MoveTarget, Points, RemoveTarget, SetTarget
 from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
 from gatrack.errors import (
     DeadlineExceededError,
@@ -26,9 +26,11 @@ from gatrack.errors import (
     SessionNotFoundError,
     SessionSupersededError,
     UnknownTargetError,
+    UnsupportedError,
     VideoError,
 )
 from gatrack.geometry import Box, Point
+from gatrack.masks import RunLengths
 from gatrack.video import open_video
 
 __version__ = "0.1.0"
@@ -51,9 +53,11 @@ __all__ = [
     "Limits",
     "MoveTarget",
     "Point",
+    "Points",
     "RemoveTarget",
     "Result",
     "Results",
+    "RunLengths",
     "ServerFullError",
     "ServerInfo",
     "ServerUnavailableError",
@@ -67,6 +71,7 @@ __all__ = [
     "State",
     "Target",
     "UnknownTargetError",
+    "UnsupportedError",
     "VideoError",
     "open_video",
 ]

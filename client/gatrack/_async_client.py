@@ -69,11 +69,16 @@ class AsyncClient:
             return to_server_info(await self._stub.GetInfo(pb.GetInfoRequest(), timeout=timeout_s))
 
     async def start_session(
-        self, frame: Frame | Image, targets: Targets = (), *, live: bool = False
+        self,
+        frame: Frame | Image,
+        targets: Targets = (),
+        *,
+        live: bool = False,
+        masks: bool = False,
     ) -> AsyncSession:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
         encoder = Encoder((await self.info()).limits, self._connection.jpeg_quality)
-        request = await asyncio.to_thread(encoder.start, frame, targets)
+        request = await asyncio.to_thread(encoder.start, frame, targets, masks)
         with self._connection.call():
             started = await self._stub.StartSession(request, timeout=self._connection.timeout_s)
             session = AsyncSession(self, started, encoder, live)

@@ -57,11 +57,16 @@ class Client:
             return to_server_info(self._stub.GetInfo(pb.GetInfoRequest(), timeout=timeout_s))
 
     def start_session(
-        self, frame: Frame | Image, targets: Targets = (), *, live: bool = False
+        self,
+        frame: Frame | Image,
+        targets: Targets = (),
+        *,
+        live: bool = False,
+        masks: bool = False,
     ) -> Session:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
         encoder = Encoder(self.info().limits, self._connection.jpeg_quality)
-        request = encoder.start(frame, targets)
+        request = encoder.start(frame, targets, masks)
         with self._connection.call():
             started = self._stub.StartSession(request, timeout=self._connection.timeout_s)
             session = Session(self, started, encoder, live)

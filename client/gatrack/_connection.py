@@ -48,6 +48,8 @@ class Connection:
             # Notice a restarted server within a second, not after gRPC's two minutes.
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
+            # The masks of many targets can outgrow gRPC's 4 MB.
+            ("grpc.max_receive_message_length", 1_000_000_000),
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.keepalive_time_ms", 60_000),
             ("grpc.keepalive_timeout_ms", 60_000),

@@ -3,7 +3,7 @@
 import operator
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ import PIL.Image
 import PIL.ImageOps
 from numpy.typing import NDArray
 
-from gatrack._frames import Edit, Frame, Image, MoveTarget, RemoveTarget, SetTarget, Targets
+from gatrack._frames import Frame, Image, SetTarget, Targets
+from gatrack._marks import encode_edit, first_edits
 from gatrack._results import Limits
-from gatrack.errors import InvalidBoxError, InvalidFrameError, InvalidInputError, LimitExceededError
+from gatrack.errors import InvalidFrameError, InvalidInputError, LimitExceededError
 from gatrack.v1 import tracker_pb2 as pb
 
 _FORMAT_BY_CHANNELS = {1: pb.PIXEL_FORMAT_GRAY, 3: pb.PIXEL_FORMAT_BGR, 4: pb.PIXEL_FORMAT_BGRA}
@@ -33,9 +34,9 @@ class Encoder:
         self._jpeg_quality = jpeg_quality
         self._next_id = 0
 
-    def start(self, frame: Frame | Image, targets: Targets) -> pb.StartSessionRequest:
-        request = pb.StartSessionRequest()
-        self._fill(request.frame, frame, _marks(targets))
+    def start(self, frame: Frame | Image, targets: Targets, masks: bool) -> pb.StartSessionRequest:
+        request = pb.StartSessionRequest(masks=bool(masks))
+        self._fill(request.frame, frame, first_edits(targets))
         self._check_bytes(request.ByteSize())
         return request
 
@@ -59,7 +60,7 @@ class Encoder:
         self._next_id = message.id + 1
         if not isinstance(frame.edits, Iterable):
             raise InvalidInputError(f"edits must be a list, not {reprlib.repr(frame.edits)}")
-        message.edits.extend(_edit(edit) for edit in (*marks, *frame.edits))
+        message.edits.extend(encode_edit(edit) for edit in (*marks, *frame.edits))
         try:
             self._fill_image(message, frame.image)
         except InvalidInputError as error:
@@ -130,41 +131,3 @@ def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
         return np.asarray(upright.convert("RGB"))[..., ::-1]
     except (OSError, SyntaxError, ValueError) as error:
         raise InvalidFrameError(f"the PIL image cannot be read: {error}") from error
-
-
-def _marks(targets: Targets) -> list[SetTarget]:
-    if isinstance(targets, Mapping):
-        return [SetTarget(name, box) for name, box in targets.items()]
-    if not isinstance(targets, Iterable) or isinstance(targets, str | bytes):
-        raise InvalidBoxError(f"a box must be (x, y, width, height), not {reprlib.repr(targets)}")
-    items: list[Any] = list(targets)
-    boxes = items if all(isinstance(item, Iterable) for item in items) else [items]
-    return [SetTarget(str(index), box) for index, box in enumerate(boxes)]
-
-
-def _edit(edit: Edit) -> pb.Edit:
-    if not isinstance(edit, Edit):
-        raise InvalidInputError(
-            f"an edit must be a SetTarget, MoveTarget or RemoveTarget, not {reprlib.repr(edit)}"
-        )
-    try:
-        message = pb.Edit(target_id=edit.id)
-    except (TypeError, ValueError) as error:
-        raise InvalidInputError(f"a target's id must be a string, not {edit.id!r}") from error
-    if isinstance(edit, SetTarget):
-        message.set.box.CopyFrom(pb.Box(**_numbers(edit.box, "box", "x", "y", "width", "height")))
-    elif isinstance(edit, MoveTarget):
-        message.move.center.CopyFrom(pb.Point(**_numbers(edit.center, "position", "x", "y")))
-    elif isinstance(edit, RemoveTarget):
-        message.remove.SetInParent()
-    return message
-
-
-def _numbers(values: Any, kind: str, *names: str) -> dict[str, float]:
-    try:
-        numbers = np.asarray(values, np.float64).reshape(len(names))
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidBoxError(
-            f"a {kind} must be ({', '.join(names)}), not {reprlib.repr(values)}"
-        ) from error
-    return dict(zip(names, numbers.tolist(), strict=True))

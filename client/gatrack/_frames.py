@@ -10,22 +10,37 @@ from typing import Any, TypeAlias
 import PIL.Image
 from numpy.typing import NDArray
 
+from gatrack.geometry import Point
+from gatrack.masks import RunLengths
+
 Image: TypeAlias = (
     NDArray[Any] | PIL.Image.Image | bytes | bytearray | memoryview | str | os.PathLike[str]
 )
 """A uint8 array (grey, BGR or BGRA), a PIL image, or a JPEG, PNG or WebP file or its bytes."""
 
 Numbers: TypeAlias = Sequence[float] | NDArray[Any]
-Targets: TypeAlias = Numbers | Sequence[Numbers] | Mapping[str, Numbers]
-"""One box, several boxes (named "0", "1" and so on), or boxes by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Points:
+    """Clicks that mark one object: `(x, y)` positions on it, and others that are not."""
+
+    positive: Sequence[Numbers]
+    negative: Sequence[Numbers] = ()
+
+
+Mark: TypeAlias = Numbers | Point | Points | RunLengths
+"""A box as `(x, y, width, height)`, clicks, or a mask, which may be a boolean array."""
+Targets: TypeAlias = Mark | Sequence[Mark] | Mapping[str, Mark]
+"""One mark, several marks (named "0", "1" and so on), or marks by name."""
 
 
 @dataclass(frozen=True, slots=True)
 class SetTarget:
-    """Add a target, or correct one, from its `(x, y, width, height)` in this frame."""
+    """Add a target, or correct one, from its mark in this frame."""
 
     id: str
-    box: Numbers
+    mark: Mark
 
 
 @dataclass(frozen=True, slots=True)

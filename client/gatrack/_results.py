@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gatrack.errors import InvalidInputError
 from gatrack.geometry import Box
+from gatrack.masks import Mask, RunLengths
 from gatrack.v1 import tracker_pb2 as pb
 
 
@@ -24,11 +25,18 @@ class Target:
     box: Box | None
     score: float
     state: State
+    run_lengths: RunLengths | None = field(default=None, repr=False)
+    """The mask in its compact form, if the session asked for masks and the target is in sight."""
+
+    @property
+    def mask(self) -> Mask | None:
+        """A boolean array of the frame's size, decoded afresh on each use."""
+        return self.run_lengths.decode() if self.run_lengths else None
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One frame's targets, by id. `box`, `score` and `state` need there to be exactly one."""
+    """One frame's targets, by id. `box`, `score`, `state` and `mask` need exactly one."""
 
     frame_id: int
     timestamp: float | None
@@ -47,6 +55,10 @@ class Result:
     @property
     def state(self) -> State:
         return self._only().state
+
+    @property
+    def mask(self) -> Mask | None:
+        return self._only().mask
 
     def _only(self) -> Target:
         if len(self.targets) != 1:
@@ -94,7 +106,9 @@ def to_result(answer: pb.FrameAnswer) -> Result:
         found = target.box
         box = Box(found.x, found.y, found.width, found.height) if target.HasField("box") else None
         state = State.TRACKING if target.state == pb.TARGET_STATE_TRACKING else State.LOST
-        targets[target.target_id] = Target(target.target_id, box, target.score, state)
+        mask = target.mask
+        runs = RunLengths(mask.width, mask.height, tuple(mask.counts)) if mask.counts else None
+        targets[target.target_id] = Target(target.target_id, box, target.score, state, runs)
     timestamp = answer.timestamp if answer.HasField("timestamp") else None
     return Result(answer.frame_id, timestamp, targets)
 

@@ -5,6 +5,7 @@ GatrackError
 │   ├── InvalidFrameError
 │   ├── InvalidBoxError
 │   ├── UnknownTargetError
+│   ├── UnsupportedError
 │   └── LimitExceededError
 ├── SessionError
 │   ├── SessionNotFoundError
@@ -39,11 +40,15 @@ class InvalidFrameError(InvalidInputError):
 
 
 class InvalidBoxError(InvalidInputError):
-    """A box or position is empty, not finite or outside the frame."""
+    """A box, point or mask is empty, not finite or does not fit the frame."""
 
 
 class UnknownTargetError(InvalidInputError):
     """An edit names a target that the session does not have."""
+
+
+class UnsupportedError(InvalidInputError):
+    """The served model cannot do this."""
 
 
 class LimitExceededError(InvalidInputError):

@@ -59,6 +59,13 @@ class Box(NamedTuple):
         return min(1.0, shared.area / (self.area + other.area - shared.area))
 
 
+def check_inside(point: Point, frame_width: int, frame_height: int) -> None:
+    if not (0 <= point.x <= frame_width and 0 <= point.y <= frame_height):
+        raise InvalidBoxError(
+            f"point ({point.x:g}, {point.y:g}) lies outside the {frame_width}x{frame_height} frame"
+        )
+
+
 def visible_part(box: Box, frame_width: int, frame_height: int) -> Box:
     """The part of a caller's box inside the frame. Raises if that cannot mark a target."""
     shown = "box (" + ", ".join(f"{value:g}" for value in box) + ")"

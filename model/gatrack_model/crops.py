@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatrack.geometry import Box, Point
+from gatrack.masks import RunLengths
 from gatrack.video import Pixels
 
 # ImageNet's mean, which the network's normalisation turns into zero.
@@ -38,10 +39,25 @@ class Window:
         (left, top), zoom = self.corner, self.zoom
         return Box(box.x / zoom + left, box.y / zoom + top, box.width / zoom, box.height / zoom)
 
-    def cut(self, frame: Pixels) -> Pixels:
+    def cut(self, frame: Pixels, padding: tuple[int, ...] = PADDING_BGR) -> Pixels:
         (left, top), zoom = self.corner, self.zoom
         matrix = np.array([[zoom, 0, -left * zoom], [0, zoom, -top * zoom]])
-        return warp(frame, matrix, self.crop_size)
+        return warp(frame, matrix, self.crop_size, padding)
+
+    def paste(self, logits: NDArray[np.float32], box: Box, width: int, height: int) -> RunLengths:
+        """The frame's mask inside `box`, from logits that cover this window."""
+        left, top, right, bottom = box.xyxy
+        left, top = min(max(round(left), 0), width - 1), min(max(round(top), 0), height - 1)
+        size = max(min(round(right), width) - left, 1), max(min(round(bottom), height) - top, 1)
+        cell = self.side / len(logits)
+        x, y = np.subtract(self.corner, (left, top)) + cell / 2 - 0.5
+        matrix = np.array([[cell, 0, x], [0, cell, y]])
+        patch = cv2.warpAffine(logits, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+        inside = np.asarray(patch) > 0
+        # A target thinner than a cell may have no pixel above zero, and is then its whole box.
+        return RunLengths.encode_patch(
+            inside if inside.any() else ~inside, left, top, width, height
+        )
 
 
 def search_side(width: float, height: float) -> float:

@@ -55,7 +55,8 @@ def read_model_file(model: str) -> ModelFile:
     path = _DEFAULT_PATH if model == DEFAULT_MODEL else Path(model)
     if not path.is_file():
         raise ModelFileError(
-            f"there is no model file {path}; give {DEFAULT_MODEL!r} or a file from `gatrack train`"
+            f"there is no model file {path}; give fast, accurate, a file from `gatrack train`, "
+            "or a SAM 2.1 folder or hub name"
         )
     try:
         with safe_open(path, "numpy") as file:

@@ -7,18 +7,34 @@ from typing import NamedTuple
 from gatrack.geometry import Box, Point
 from gatrack_model.crops import Window, search_side
 
-# A target is lost below the first score. Regaining it takes more, and most of all far from where
-# it was last seen, since a sweep of the frame meets many look-alikes.
-LOSE_BELOW = 0.2
-REGAIN_NEARBY_ABOVE = 0.35
-REGAIN_AFAR_ABOVE = 0.6
-# How much of a change in size is accepted in one frame, at a score of 1.
-SIZE_RATE = 0.6
-# Any motion would leave a smaller window. In a larger one, a 4 px target is too small to know.
-MIN_WINDOW_SIDE = 24
 MIN_TARGET_SIDE = 1.0
+# A target that is small and off centre scores little, so a faint trace deserves a second look.
+SECOND_LOOK_ABOVE = 2e-4
 # The distance between the windows of a sweep, as a share of their side.
 SWEEP_PITCH = 0.7
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How one model's targets are searched for."""
+
+    crop_size: int
+    min_window_side: float
+    """Any motion leaves a window that is too small; in a large one, a 4 px target is not known."""
+    lose_below: float
+    regain_nearby_above: float
+    regain_afar_above: float
+    """The highest of the three scores, since a sweep of the frame meets many look-alikes."""
+    size_rate: float
+    """How much of a change in size is expected to last, at a score of 1."""
+    momentum: float = 0
+    """How much of the last move is expected again."""
+    lost_widening: float = 1
+    """How many times as wide the windows get while a target is lost."""
+    sweeps_per_return: int = 1
+    """Windows of the sweep between two looks at the last known place."""
+    outlines: bool = False
+    """Whether boxes come from masks: they are exact, but end where the crop does."""
 
 
 class FrameSize(NamedTuple):
@@ -28,8 +44,29 @@ class FrameSize(NamedTuple):
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
 
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, *self)
+
     def nearest(self, point: Point) -> Point:
         return Point(min(max(point.x, 0), self.width), min(max(point.y, 0), self.height))
+
+
+class Prior(NamedTuple):
+    """What a step is told beside its crop, in crop pixels."""
+
+    center_x: float
+    center_y: float
+    width: float
+    height: float
+    locality: float
+    """1 if the expected centre means anything, else 0."""
+    adapting: float
+    """1 if the model may learn from this crop, else 0."""
+    frame_left: float
+    frame_top: float
+    frame_right: float
+    frame_bottom: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,55 +74,112 @@ class Search:
     """One look for a target."""
 
     window: Window
-    prior: tuple[float, ...]
-    """The expected centre and size in the crop; 1 if that centre means anything; 1 to adapt."""
+    prior: Prior
     needed_score: float
 
 
 @dataclass(frozen=True, slots=True)
 class Motion:
     box: Box
-    """Where the target was last seen. It may reach outside the frame."""
+    """Where the target was last seen, at its smoothed size. It may reach outside the frame."""
     score: float = 1.0
     lost: bool = False
     misses: int = 0
     """Fruitless searches since it was last seen or hinted at."""
+    move: tuple[float, float] = (0, 0)
+    outline_box: Box | None = None
 
     def visible_box(self, frame: FrameSize) -> Box | None:
-        return None if self.lost else self.box.intersection(Box(0, 0, *frame))
+        return None if self.lost else (self.outline_box or self.box).intersection(frame.box)
 
-    def window(self, crop_size: int) -> Window:
-        side = max(search_side(self.box.width, self.box.height), MIN_WINDOW_SIDE)
-        return Window(self.box.center, side, crop_size)
+    def window(self, frame: FrameSize, rules: Rules) -> Window:
+        side = search_side(self.box.width, self.box.height)
+        if rules.outlines:
+            # Padding around a large target would only make its mask coarser.
+            side = min(side, max(*frame, 1.5 * self.box.width, 1.5 * self.box.height))
+        (x, y), (dx, dy) = self.box.center, self.move
+        center = Point(x + rules.momentum * dx, y + rules.momentum * dy)
+        return Window(center, max(side, rules.min_window_side), rules.crop_size)
 
     def moved(self, center: Point, frame: FrameSize) -> "Motion":
         box = Box.from_center(frame.nearest(center), self.box.width, self.box.height)
-        return replace(self, box=box, misses=0)
+        return Motion(box, self.score, self.lost)
 
-    def search(self, frame: FrameSize, crop_size: int) -> Search:
+    def search(self, frame: FrameSize, rules: Rules) -> Search:
         """While lost, looks at the last known place alternate with a sweep outwards from it."""
-        window = self.window(crop_size)
-        size = self.box.width * window.zoom, self.box.height * window.zoom
-        expected = (crop_size / 2, crop_size / 2, *size)
+        home = self.window(frame, rules)
         if not self.lost:
-            return Search(window, (*expected, 1, 1), LOSE_BELOW)
-        sweeping = self.misses > 0 and self.misses % 2 == 0
-        if sweeping and (center := _sweep(window, frame, self.misses // 2 - 1)):
-            return Search(replace(window, center=center), (*expected, 0, 0), REGAIN_AFAR_ABOVE)
-        return Search(window, (*expected, 1, 0), REGAIN_NEARBY_ABOVE)
+            return self._look(home, frame, rules.lose_below)
+        widening = min(1 + self.misses / 4, rules.lost_widening)
+        wide = replace(home, side=min(home.side * widening, max(home.side, *frame)))
+        # Most losses are brief, so the sweep waits until the window has widened.
+        turns = self.misses - 1 - round(4 * (rules.lost_widening - 1))
+        returns, sweeps = divmod(max(turns, 0), rules.sweeps_per_return + 1)
+        turn = returns * rules.sweeps_per_return + sweeps - 1
+        if sweeps and (center := _sweep(wide, frame, turn)):
+            window = replace(wide, center=center)
+            return self._look(window, frame, rules.regain_afar_above, local=False)
+        return self._look(wide, frame, rules.regain_nearby_above)
 
-    def after(self, search: Search, found: Box, score: float, frame: FrameSize) -> "Motion":
+    def second_look(
+        self, search: Search, found: Box, score: float, frame: FrameSize, rules: Rules
+    ) -> Search | None:
+        """Another look at the same frame, if the crop cut the mask off or showed it from afar."""
+        if not rules.outlines or not self._is_plausible(search, found, score, frame):
+            return None
+        seen = search.window.to_frame(found)
+        # At the frame's own edge there is no more to see.
+        edges = zip((1, 1, -1, -1), found.xyxy, search.prior[6:], strict=True)
+        cut_off = any(
+            min(edge, rules.crop_size - edge) <= 1 and sign * (edge - limit) > 1
+            for sign, edge, limit in edges
+        )
+        if score < SECOND_LOOK_ABOVE or not (cut_off or self.lost):
+            return None
+        sizes = map(max, self.box[2:], seen[2:]) if cut_off else self.box[2:]
+        window = Motion(Box.from_center(seen.center, *sizes)).window(frame, rules)
+        return self._look(window, frame, search.needed_score)
+
+    def after(
+        self, search: Search, found: Box, score: float, frame: FrameSize, rules: Rules
+    ) -> "Motion":
         """The motion once `search` has found its best box, in crop pixels."""
-        found = search.window.to_frame(found)
-        plausible = math.isfinite(sum(found) + score) and found.intersection(Box(0, 0, *frame))
+        plausible = self._is_plausible(search, found, score, frame)
         if not plausible or score < search.needed_score:
             return Motion(self.box, score if plausible else 0.0, lost=True, misses=self.misses + 1)
-        rate = SIZE_RATE * score
+        found = search.window.to_frame(found)
+        rate = rules.size_rate * score
+        # A target that is leaving the frame shows less of itself, but gets no smaller.
+        leaving = rules.outlines and _reaches_edge(found, frame)
+        sizes = map(max, self.box[2:], found[2:]) if leaving else found[2:]
         width, height = (
             min(max(old + rate * (new - old), MIN_TARGET_SIDE), limit)
-            for old, new, limit in zip(self.box[2:], found[2:], frame, strict=True)
+            for old, new, limit in zip(self.box[2:], sizes, frame, strict=True)
         )
-        return Motion(Box.from_center(frame.nearest(found.center), width, height), score)
+        center, before = frame.nearest(found.center), self.box.center
+        return Motion(
+            Box.from_center(center, width, height),
+            score,
+            move=(0, 0) if self.lost else (center.x - before.x, center.y - before.y),
+            outline_box=found if rules.outlines else None,
+        )
+
+    def _look(self, window: Window, frame: FrameSize, needed: float, local: bool = True) -> Search:
+        middle = window.crop_size / 2
+        size = self.box.width * window.zoom, self.box.height * window.zoom
+        prior = Prior(middle, middle, *size, local, not self.lost, *window.to_crop(frame.box).xyxy)
+        return Search(window, prior, needed)
+
+    @staticmethod
+    def _is_plausible(search: Search, found: Box, score: float, frame: FrameSize) -> bool:
+        inside = search.window.to_frame(found).intersection(frame.box)
+        return math.isfinite(sum(found) + score) and inside is not None
+
+
+def _reaches_edge(box: Box, frame: FrameSize) -> bool:
+    left, top, right, bottom = box.xyxy
+    margin = max(box.width, box.height) / 20
+    return min(left, top, frame.width - right, frame.height - bottom) < margin
 
 
 def _sweep(home: Window, frame: FrameSize, turn: int) -> Point | None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from prometheus_client import Histogram
 
-from gatrack_model.fast.model import State
+from gatrack_model.seam import State
 from gatrack_server.batcher import Batcher
 from gatrack_server.metrics import Metrics
 from gatrack_server.runner import Detection, Runner, StartJob, StepJob
@@ -30,7 +30,7 @@ class Device:
         self._metrics = metrics
         self._failure: Future[None] = Future()
         turn = asyncio.Lock()
-        self.starts: Batcher[StartJob, State] = Batcher(
+        self.starts: Batcher[StartJob, Detection] = Batcher(
             partial(self._call, runner.start),
             runner.max_batch,
             turn,

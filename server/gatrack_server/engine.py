@@ -7,16 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
+from gatrack.masks import RunLengths
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.video import Pixels
-from gatrack_model.crops import Window
+from gatrack_model.marks import Mark
 from gatrack_model.motion import FrameSize, Motion
 from gatrack_server.capacity import MemoryBudget
 from gatrack_server.decoding import decode, size_of, stored_size
 from gatrack_server.device import Device
-from gatrack_server.edits import Plan, check_edit_count, plan_edits
+from gatrack_server.edits import Plan, check_request, plan_edits
+from gatrack_server.looks import Crops, Looks
 from gatrack_server.metrics import Metrics
-from gatrack_server.runner import StartJob, StepJob
 from gatrack_server.sessions import Session, Sessions, Update, Writer
 from gatrack_server.settings import MEGABYTE, Settings
 
@@ -27,44 +28,48 @@ class Engine:
     def __init__(
         self,
         settings: Settings,
+        info: pb.GetInfoResponse,
         sessions: Sessions,
         device: Device,
         decoders: ThreadPoolExecutor,
         metrics: Metrics,
     ) -> None:
         self._settings = settings
+        self._info = info
         self._sessions = sessions
         self._device = device
         self._decoders = decoders
         self._metrics = metrics
-        self._crop_size = device.runner.model.crop_size
+        self._rules = device.runner.model.rules
         self._memory = MemoryBudget(settings.frame_memory_mb * MEGABYTE)
         metrics.frame_memory.set_function(lambda: self._memory.used)
 
-    async def start(self, frame: pb.Frame) -> Session:
+    async def start(self, frame: pb.Frame, masks: bool) -> Session:
         settings = self._settings
         with self._counted(), self._sessions.admit():
-            check_edit_count(frame, settings.max_targets_per_session)
+            check_request(frame, masks, self._info)
             stored = await self._off_loop(lambda: stored_size(frame, settings.max_frame_pixels))
             async with self._reserve(stored, len(frame.edits)):
                 # Only the decoded frame tells whether EXIF turns it, so edits are planned after.
                 pixels = await self._off_loop(lambda: self._decode(frame, None))
                 size = size_of(pixels)
                 plan = self._plan({}, frame, size)
-                return self._sessions.create(await self._track(frame, size, plan, {}, pixels))
+                update = await self._track(frame, size, plan, {}, masks, pixels)
+                return self._sessions.create(update, masks)
 
     async def advance(self, writer: Writer, frame: pb.Frame) -> pb.FrameAnswer:
         session = writer.session
         with self._counted(), self._sessions.working(writer):
+            check_request(frame, session.masks, self._info)
             plan = self._plan(session.motions, frame, session.size)
-            async with self._reserve(session.size, len(plan.motions)):
-                update = await self._track(frame, session.size, plan, session.slots, None)
+            async with self._reserve(session.size, len(plan)):
+                update = await self._track(frame, session.size, plan, session.slots, session.masks)
                 self._sessions.commit(writer, update)
                 return update.answer
 
     def _plan(self, before: dict[str, Motion], frame: pb.Frame, size: FrameSize) -> Plan:
         plan = plan_edits(before, frame, size, self._settings.max_targets_per_session)
-        self._sessions.check_room(len(plan.motions) - len(before))
+        self._sessions.check_room(len(plan) - len(before))
         return plan
 
     async def _track(
@@ -73,46 +78,45 @@ class Engine:
         size: FrameSize,
         plan: Plan,
         slots: dict[str, int],
-        pixels: Pixels | None,
+        with_masks: bool,
+        decoded: Pixels | None = None,
     ) -> Update:
-        templates = {name: plan.motions[name].window(self._crop_size) for name in plan.started}
-        searches = {
-            name: motion.search(size, self._crop_size)
-            for name, motion in plan.motions.items()
-            if name not in plan.started
-        }
-        windows = templates | {name: search.window for name, search in searches.items()}
-        crops = await self._off_loop(
-            lambda: self._cut(self._decode(frame, size) if pixels is None else pixels, windows)
-        )
-        started = await self._device.starts.submit(
-            [StartJob(crops[n], w.to_crop(plan.motions[n].box)) for n, w in templates.items()]
-        )
-        detections = await self._device.steps.submit(
-            [StepJob(crops[name], search.prior, slots[name]) for name, search in searches.items()]
-        )
-        motions, states = dict(plan.motions), dict(zip(templates, started, strict=True))
-        for (name, search), found in zip(searches.items(), detections, strict=True):
-            motions[name] = motions[name].after(search, found.box, found.score, size)
-            if not motions[name].lost:
-                states[name] = found.changes
+        marks = {name: mark for name, mark in plan.items() if isinstance(mark, Mark)}
+        before = {name: motion for name, motion in plan.items() if isinstance(motion, Motion)}
+        searches = {name: motion.search(size, self._rules) for name, motion in before.items()}
+        looks = Looks(size, self._rules, slots, before, marks, searches)
+
+        def decode_and_cut() -> tuple[Pixels, Crops]:
+            pixels = self._decode(frame, size) if decoded is None else decoded
+            with self._metrics.stage_seconds["crop"].time():
+                return pixels, looks.cut(pixels)
+
+        def paste_masks() -> dict[str, RunLengths | None]:
+            given = {name: mark.mask for name, mark in marks.items()}
+            return {name: given.get(name) or outcomes[name].mask(size) for name in plan}
+
+        pixels, crops = await self._off_loop(decode_and_cut)
+        outcomes = await looks.take(pixels, crops, self._device, self._off_loop)
+        motions = {name: outcomes[name].motion for name in plan}
+        states = {name: outcomes[name].found.changes for name in plan if not motions[name].lost}
+        masks = await self._off_loop(paste_masks) if with_masks else {}
         answer = answer_to(frame)
-        answer.result.CopyFrom(_result(motions, size))
+        answer.result.CopyFrom(_result(motions, masks, size))
         return Update(size, motions, states, answer)
 
     def _decode(self, frame: pb.Frame, expected: FrameSize | None) -> Pixels:
         with self._metrics.stage_seconds["decode"].time():
             return decode(frame, self._settings.max_frame_pixels, expected)
 
-    def _cut(self, pixels: Pixels, windows: dict[str, Window]) -> dict[str, Pixels]:
-        with self._metrics.stage_seconds["crop"].time():
-            return {name: window.cut(pixels) for name, window in windows.items()}
-
     @asynccontextmanager
     async def _reserve(self, size: FrameSize, targets: int) -> AsyncIterator[None]:
-        per_target = 3 * self._crop_size**2 + self._device.runner.state_bytes
+        per_target = 3 * self._rules.crop_size**2 + self._device.runner.state_bytes
+        # Masks are unpacked and pasted one at a time, through arrays as large as the frame.
+        per_pixel = 9 if self._info.model.masks else 3
         began = time.perf_counter()
-        async with self._memory.reserve(3 * size.width * size.height + targets * per_target):
+        async with self._memory.reserve(
+            per_pixel * size.width * size.height + targets * per_target
+        ):
             self._metrics.stage_seconds["admit"].observe(time.perf_counter() - began)
             yield
 
@@ -137,14 +141,19 @@ def answer_to(frame: pb.Frame) -> pb.FrameAnswer:
     return pb.FrameAnswer(frame_id=frame.id, timestamp=timestamp)
 
 
-def _result(motions: dict[str, Motion], size: FrameSize) -> pb.FrameResult:
+def _result(
+    motions: dict[str, Motion], masks: dict[str, RunLengths | None], size: FrameSize
+) -> pb.FrameResult:
     result = pb.FrameResult()
     for name, motion in motions.items():
-        box = motion.visible_box(size)
+        box, mask = motion.visible_box(size), masks.get(name)
         result.targets.add(
             target_id=name,
             state=pb.TARGET_STATE_TRACKING if box else pb.TARGET_STATE_LOST,
             box=pb.Box(**box._asdict()) if box else None,
             score=motion.score,
+            mask=pb.Mask(width=mask.width, height=mask.height, counts=mask.counts)
+            if mask
+            else None,
         )
     return result

@@ -1,26 +1,29 @@
 """The node cache and the model on their device. All of it is used from one thread."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
-from gatrack_model.fast.model import FastModel, State, Step
+from gatrack_model.marks import Prompt
+from gatrack_model.motion import Prior
+from gatrack_model.seam import Model, Outputs, State
 
 
 class StartJob(NamedTuple):
     crop: Pixels
-    box: Box
-    """In crop pixels."""
+    prompt: Prompt
 
 
 class StepJob(NamedTuple):
     crop: Pixels
-    prior: tuple[float, ...]
+    prior: Prior
     slot: int
 
 
@@ -29,7 +32,9 @@ class Detection(NamedTuple):
     """In crop pixels."""
     score: float
     changes: State
-    """On the device, and not in the cache until the caller writes them there."""
+    """Not in the cache until the caller writes them there."""
+    mask: NDArray[np.float32] | None
+    """Logits over the crop."""
 
 
 def padded_sizes(max_batch: int) -> list[int]:
@@ -59,56 +64,62 @@ class _Input:
 class Runner:
     def __init__(
         self,
-        model: FastModel,
+        model: Model,
         slots: int,
         max_batch: int,
         *,
-        half_precision: bool = False,
+        cache_bytes: int = sys.maxsize,
         fixed_shapes: bool = False,
     ) -> None:
-        """With `fixed_shapes`, steps are padded to a few sizes, each a captured graph on CUDA."""
+        """There are fewer slots if `cache_bytes` holds fewer.
+
+        With `fixed_shapes`, steps are padded to a few sizes, each a captured graph on CUDA.
+        """
         self.model = model
         self.max_batch = max_batch
         self._device = device = model.device
-        self._half_precision = half_precision
         if device.type == "cuda":
             torch.cuda.set_device(device)
             # TF32, cuDNN's default, rounds coarsely enough for the batch size to show in boxes.
             torch.backends.cudnn.allow_tf32 = False
 
-        side = model.crop_size
-        blank = StartJob(np.zeros((side, side, 3), np.uint8), Box(side / 4, side / 4, 50, 50))
-        self._crops = _Input(torch.from_numpy(blank.crop), max_batch, device)
-        self._boxes = _Input(torch.ones(4), max_batch, device)
-        self._priors = _Input(torch.ones(model.prior_size), max_batch, device)
+        side = model.rules.crop_size
+        blank = np.zeros((side, side, 3), np.uint8)
+        prior = Prior(side / 2, side / 2, 50, 50, 1, 1, 0, 0, side, side)
+        self._crops = _Input(torch.from_numpy(blank), max_batch, device)
+        self._priors = _Input(torch.tensor(prior), max_batch, device)
+        prompt = Prompt(Box(0, 0, side, side), Box(side / 4, side / 4, 50, 50))
+        example = self.start([StartJob(blank, prompt)])[0].changes
+        self.state_bytes = sum(part.nbytes for part in example.values())
+
+        slots = min(slots, cache_bytes // self.state_bytes)
         # Padding rows read a scratch slot, past those that are handed out.
         self._slots = _Input(torch.tensor(slots), max_batch, device)
-
-        [example] = self.start([blank])
-        self.state_bytes = sum(part.nbytes for part in example.values())
         # Left empty, a CPU's cache takes up memory only as far as it is used.
         self._cache = {
             name: torch.empty(slots + 1, *part.shape, dtype=part.dtype, device=device)
             for name, part in example.items()
         }
         self.write({slots: example})
-        self._fixed: dict[int, Callable[[], Step]] = {}
+        self._fixed: dict[int, Callable[[], Outputs]] = {}
         if fixed_shapes:
             pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
             # The largest comes first, so that the others fit in the memory that it took.
             for size in reversed(padded_sizes(max_batch)):
                 self._fixed[size] = self._capture(size, pool)
-        self.step([StepJob(blank.crop, (1.0,) * model.prior_size, slots)])
+        self.step([StepJob(blank, prior, slots)])
 
     @torch.no_grad()
-    def start(self, jobs: list[StartJob]) -> list[State]:
-        """Each new target's state, on the host."""
-        size = len(jobs)
-        self._crops.fill([job.crop for job in jobs], size)
-        self._boxes.fill([(*job.box.center, job.box.width, job.box.height) for job in jobs], size)
-        with self._precision():
-            state = self.model.start(self._crops.tensor[:size], self._boxes.tensor[:size])
-        return [_host_copy(state, row) for row in range(size)]
+    def start(self, jobs: list[StartJob]) -> list[Detection]:
+        """The changes are each target's whole state, on the host."""
+        self._crops.fill([job.crop for job in jobs], len(jobs))
+        outputs = self.model.start(self._crops.tensor[: len(jobs)], [job.prompt for job in jobs])
+        # A look without a box only finds the object's extent, so its state is not kept.
+        states = [
+            _host_copy(outputs.changes, row) if job.prompt.box else {}
+            for row, job in enumerate(jobs)
+        ]
+        return _detections(outputs, states)
 
     @torch.no_grad()
     def step(self, jobs: list[StepJob]) -> list[Detection]:
@@ -117,15 +128,14 @@ class Runner:
         self._crops.fill([job.crop for job in jobs], size)
         self._priors.fill([job.prior for job in jobs], size)
         self._slots.fill([job.slot for job in jobs], size)
-        detections, changes = self._fixed[size]() if self._fixed else self._step(size)
-        return [
-            Detection(
-                Box.from_center(Point(x, y), width, height),
-                score,
-                {name: part[row] for name, part in changes.items()},
-            )
-            for row, (x, y, width, height, score) in enumerate(detections[: len(jobs)].tolist())
+        outputs = self._fixed[size]() if self._fixed else self._step(size)
+        # A frame may commit much later. A view would hold the whole batch until then, and a
+        # captured graph would overwrite it.
+        changes = [
+            {name: part[row].clone() for name, part in outputs.changes.items()}
+            for row in range(len(jobs))
         ]
+        return _detections(outputs, changes)
 
     def write(self, states: dict[int, State]) -> None:
         """Replace the given parts of each slot's state."""
@@ -136,20 +146,13 @@ class Runner:
     def read(self, slot: int) -> State:
         return _host_copy(self._cache, slot)
 
-    def _step(self, size: int) -> Step:
+    def _step(self, size: int) -> Outputs:
         slots = self._slots.tensor[:size]
         state = {name: part.index_select(0, slots) for name, part in self._cache.items()}
-        with self._precision():
-            return self.model.step(self._crops.tensor[:size], self._priors.tensor[:size], state)
-
-    def _precision(self) -> torch.autocast:
-        # Autocast's cache of weights would hold memory that belongs to a captured graph.
-        return torch.autocast(
-            self._device.type, torch.float16, self._half_precision, cache_enabled=False
-        )
+        return self.model.step(self._crops.tensor[:size], self._priors.tensor[:size], state)
 
     @torch.no_grad()
-    def _capture(self, size: int, pool: "torch.cuda._POOL_HANDLE | None") -> Callable[[], Step]:
+    def _capture(self, size: int, pool: "torch.cuda._POOL_HANDLE | None") -> Callable[[], Outputs]:
         if pool is None:
             return lambda: self._step(size)
         # Libraries set themselves up on first use, which must not happen inside a capture.
@@ -161,15 +164,29 @@ class Runner:
         torch.cuda.current_stream().wait_stream(warm_up)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, pool=pool):
-            detections, changes = self._step(size)
+            outputs = self._step(size)
 
-        def replay() -> Step:
+        def replay() -> Outputs:
             graph.replay()
-            # The next replay overwrites the outputs, and a frame may commit later than that.
-            return Step(detections, {name: part.clone() for name, part in changes.items()})
+            return outputs
 
         return replay
 
 
+def _detections(outputs: Outputs, changes: list[State]) -> list[Detection]:
+    """One for each of `changes`, which leaves out the padding rows."""
+    rows = outputs.detections[: len(changes)].tolist()
+    masks = None if outputs.masks is None else outputs.masks[: len(changes)].cpu().numpy()
+    return [
+        Detection(
+            Box.from_center(Point(x, y), width, height),
+            score,
+            changes[row],
+            None if masks is None else masks[row],
+        )
+        for row, (x, y, width, height, score) in enumerate(rows)
+    ]
+
+
 def _host_copy(batch: State, row: int) -> State:
-    return {name: part[row].to("cpu", torch.float32, copy=True) for name, part in batch.items()}
+    return {name: part[row].to("cpu", copy=True) for name, part in batch.items()}

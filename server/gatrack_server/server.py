@@ -19,7 +19,7 @@ import gatrack
 from gatrack.errors import ConfigurationError, InternalError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1 import tracker_pb2_grpc
-from gatrack_model.model_file import ModelFile, read_model_file
+from gatrack_model.catalog import ModelSource, find_model
 from gatrack_server.metrics import Metrics
 from gatrack_server.settings import MEGABYTE, Settings
 
@@ -54,7 +54,7 @@ async def run_server(
 ) -> AsyncIterator[RunningServer]:
     """Serve for the length of the block. The gRPC port answers only once the model is warm."""
     async with AsyncExitStack() as cleanup:
-        file = read_model_file(settings.model)
+        source = find_model(settings.model)
         server = grpc.aio.server(options=_options(settings))
         address = _listen(server, settings.host, settings.port)
         metrics = Metrics(CollectorRegistry())
@@ -68,12 +68,12 @@ async def run_server(
 
         thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
         decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
-        runner = await asyncio.wrap_future(thread.submit(_build_runner, file, settings))
+        runner = await asyncio.wrap_future(thread.submit(_build_runner, source, settings))
         settings = settings.fitted(runner.state_bytes)
         device = Device(runner, thread, metrics)
         sessions = Sessions(settings, device, metrics, clock)
-        engine = Engine(settings, sessions, device, decoders, metrics)
-        info = _describe(file, runner, settings)
+        info = _describe(source, runner, settings)
+        engine = Engine(settings, info, sessions, device, decoders, metrics)
         servicer = TrackerServicer(info, engine, sessions, metrics)
         checker = health.aio.HealthServicer()
         await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
@@ -143,36 +143,37 @@ def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> Configu
     )
 
 
-def _build_runner(file: ModelFile, settings: Settings) -> "Runner":
+def _build_runner(source: ModelSource, settings: Settings) -> "Runner":
     import cv2
-    import torch
+    import numpy as np
 
     from gatrack_model.devices import choose_device
-    from gatrack_model.fast.model import load_model
     from gatrack_server.runner import Runner
 
     device = choose_device(settings.device)
     on_cuda = device.type == "cuda"
-    # The runtime and the decoders have the cores; more thread pools would only contend for them.
-    torch.set_num_threads(1)
+    # The model and the decoders have the cores; another pool of threads would contend for them.
     cv2.setNumThreads(0)
+    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise every
+    # decoded frame is mapped afresh, and the page faults double the cost of decoding.
+    np.empty(30 * MEGABYTE, np.uint8)
     return Runner(
-        load_model(file, device, settings.threads),
+        source.load(device, settings.threads, settings.half_precision),
         settings.max_targets,
         settings.max_batch or (64 if on_cuda else min(4 * settings.threads, 32)),
-        half_precision=on_cuda and settings.half_precision,
+        cache_bytes=settings.session_memory_mb * MEGABYTE,
         fixed_shapes=on_cuda and settings.cuda_graphs,
     )
 
 
-def _describe(file: ModelFile, runner: "Runner", settings: Settings) -> pb.GetInfoResponse:
+def _describe(source: ModelSource, runner: "Runner", settings: Settings) -> pb.GetInfoResponse:
     model = runner.model
     return pb.GetInfoResponse(
         version=gatrack.__version__,
         device=model.device.type,
         model=pb.ModelInfo(
-            name=file.name,
-            digest=file.digest,
+            name=source.name,
+            digest=source.digest,
             reports_loss=model.reports_loss,
             masks=model.masks,
             point_starts=model.point_starts,

@@ -42,7 +42,7 @@ class TrackerServicer:
         self, request: pb.StartSessionRequest, context: Context
     ) -> pb.StartSessionResponse:
         with _reporting(context):
-            session = await self._engine.start(request.frame)
+            session = await self._engine.start(request.frame, request.masks)
             return pb.StartSessionResponse(session_id=session.id, answer=session.last_answer)
 
     async def Track(self, _requests: object, context: Context) -> None:

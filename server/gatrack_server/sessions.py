@@ -16,8 +16,8 @@ from gatrack.errors import (
     SessionSupersededError,
 )
 from gatrack.v1 import tracker_pb2 as pb
-from gatrack_model.fast.model import State
 from gatrack_model.motion import FrameSize, Motion
+from gatrack_model.seam import State
 from gatrack_server.capacity import SlotPool
 from gatrack_server.device import Device, Parked
 from gatrack_server.metrics import Metrics
@@ -38,6 +38,7 @@ class Update:
 class Session:
     id: str
     size: FrameSize
+    masks: bool
     motions: dict[str, Motion]
     last_answer: pb.FrameAnswer
     last_active: float
@@ -111,13 +112,13 @@ class Sessions:
                 f"{self._targets:,} of at most {self._max_targets:,}"
             )
 
-    def create(self, first: Update) -> Session:
+    def create(self, first: Update, masks: bool) -> Session:
         self.check_room(len(first.motions))
         parked = Parked()
         parked.set_result(first.states)
         session_id = secrets.token_hex(16)
         session = Session(
-            session_id, first.size, first.motions, first.answer, self._clock(), parked
+            session_id, first.size, masks, first.motions, first.answer, self._clock(), parked
         )
         self._sessions[session_id] = session
         self._targets += len(first.motions)

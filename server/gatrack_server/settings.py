@@ -25,7 +25,10 @@ class Settings(BaseSettings):
     metrics_port: int = Field(
         9464, ge=0, le=65535, description="Prometheus port; 0 picks a free one."
     )
-    model: str = Field("fast", description="fast, or the path of a file from `gatrack train`.")
+    model: str = Field(
+        "fast",
+        description="fast, accurate, a file from `gatrack train`, or a SAM 2.1 folder or hub name.",
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
     threads: int = Field(
         default_factory=_usable_cores,
@@ -35,7 +38,10 @@ class Settings(BaseSettings):
     max_batch: int | None = Field(
         None, ge=1, description="Crops in a batch. By default, 4 per thread on a CPU, 64 on CUDA."
     )
-    half_precision: bool = Field(False, description="Use float16 on CUDA.")
+    half_precision: bool | None = Field(
+        None,
+        description="Compute in 16 bits. By default, only accurate does, on CPUs with bfloat16.",
+    )
     cuda_graphs: bool = Field(False, description="Replay captured graphs on CUDA.")
     max_sessions: int = Field(1024, ge=1, description="Sessions, with or without a stream.")
     max_targets: int = Field(

@@ -16,6 +16,7 @@ _TABLE: dict[type[errors.GatrackError], tuple[pb.ErrorCode, grpc.StatusCode]] = 
     errors.InvalidFrameError: (pb.ERROR_CODE_INVALID_FRAME, _Status.INVALID_ARGUMENT),
     errors.InvalidBoxError: (pb.ERROR_CODE_INVALID_BOX, _Status.INVALID_ARGUMENT),
     errors.UnknownTargetError: (pb.ERROR_CODE_UNKNOWN_TARGET, _Status.INVALID_ARGUMENT),
+    errors.UnsupportedError: (pb.ERROR_CODE_UNSUPPORTED, _Status.INVALID_ARGUMENT),
     errors.LimitExceededError: (pb.ERROR_CODE_LIMIT_EXCEEDED, _Status.INVALID_ARGUMENT),
     errors.SessionNotFoundError: (pb.ERROR_CODE_SESSION_NOT_FOUND, _Status.NOT_FOUND),
     errors.SessionSupersededError: (pb.ERROR_CODE_SESSION_SUPERSEDED, _Status.ABORTED),

@@ -34,6 +34,7 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ERROR_CODE_SERVER_FULL: _ClassVar[ErrorCode]
     ERROR_CODE_SERVER_UNAVAILABLE: _ClassVar[ErrorCode]
     ERROR_CODE_INTERNAL: _ClassVar[ErrorCode]
+    ERROR_CODE_UNSUPPORTED: _ClassVar[ErrorCode]
 
 class StreamMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -60,6 +61,7 @@ ERROR_CODE_SESSION_SUPERSEDED: ErrorCode
 ERROR_CODE_SERVER_FULL: ErrorCode
 ERROR_CODE_SERVER_UNAVAILABLE: ErrorCode
 ERROR_CODE_INTERNAL: ErrorCode
+ERROR_CODE_UNSUPPORTED: ErrorCode
 STREAM_MODE_UNSPECIFIED: StreamMode
 STREAM_MODE_LOSSLESS: StreamMode
 STREAM_MODE_LIVE: StreamMode
@@ -83,6 +85,24 @@ class Point(_message.Message):
     x: float
     y: float
     def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
+
+class Points(_message.Message):
+    __slots__ = ("positive", "negative")
+    POSITIVE_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_FIELD_NUMBER: _ClassVar[int]
+    positive: _containers.RepeatedCompositeFieldContainer[Point]
+    negative: _containers.RepeatedCompositeFieldContainer[Point]
+    def __init__(self, positive: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Point, _Mapping]]] = ...) -> None: ...
+
+class Mask(_message.Message):
+    __slots__ = ("width", "height", "counts")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    height: int
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RawImage(_message.Message):
     __slots__ = ("width", "height", "format", "pixels")
@@ -123,10 +143,14 @@ class Edit(_message.Message):
     def __init__(self, target_id: _Optional[str] = ..., set: _Optional[_Union[SetTarget, _Mapping]] = ..., move: _Optional[_Union[MoveTarget, _Mapping]] = ..., remove: _Optional[_Union[RemoveTarget, _Mapping]] = ...) -> None: ...
 
 class SetTarget(_message.Message):
-    __slots__ = ("box",)
+    __slots__ = ("box", "points", "mask")
     BOX_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
     box: Box
-    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+    points: Points
+    mask: Mask
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., points: _Optional[_Union[Points, _Mapping]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
 
 class MoveTarget(_message.Message):
     __slots__ = ("center",)
@@ -139,16 +163,18 @@ class RemoveTarget(_message.Message):
     def __init__(self) -> None: ...
 
 class TargetResult(_message.Message):
-    __slots__ = ("target_id", "state", "box", "score")
+    __slots__ = ("target_id", "state", "box", "score", "mask")
     TARGET_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
     target_id: str
     state: TargetState
     box: Box
     score: float
-    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ...) -> None: ...
+    mask: Mask
+    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
 
 class FrameResult(_message.Message):
     __slots__ = ("targets",)
@@ -183,10 +209,12 @@ class FrameAnswer(_message.Message):
     def __init__(self, frame_id: _Optional[int] = ..., timestamp: _Optional[float] = ..., result: _Optional[_Union[FrameResult, _Mapping]] = ..., dropped: _Optional[_Union[FrameDropped, _Mapping]] = ..., error: _Optional[_Union[FrameError, _Mapping]] = ...) -> None: ...
 
 class StartSessionRequest(_message.Message):
-    __slots__ = ("frame",)
+    __slots__ = ("frame", "masks")
     FRAME_FIELD_NUMBER: _ClassVar[int]
+    MASKS_FIELD_NUMBER: _ClassVar[int]
     frame: Frame
-    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+    masks: bool
+    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ..., masks: bool = ...) -> None: ...
 
 class StartSessionResponse(_message.Message):
     __slots__ = ("session_id", "answer")

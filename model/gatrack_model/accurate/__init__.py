@@ -1,0 +1,1 @@
+"""The `accurate` model: SAM 2.1 on search crops."""

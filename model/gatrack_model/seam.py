@@ -1,0 +1,44 @@
+"""What the server needs of a model. Every family fits this, so the server never asks which."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from gatrack_model.marks import Prompt
+from gatrack_model.motion import Rules
+
+State = dict[str, Tensor]
+"""Tensors of fixed shapes, with one row per target when batched."""
+
+
+class Outputs(NamedTuple):
+    detections: Tensor
+    """(batch, 5): centre x, centre y, width and height in crop pixels, then the score."""
+    changes: State
+    """The parts of the state that the caller must replace if it accepts these outputs."""
+    masks: Tensor | None = None
+    """(batch, rows, columns) logits over the whole crop, at any resolution."""
+
+
+class Model(Protocol):
+    """Pure functions over batches of (batch, size, size, 3) uint8 BGR crops."""
+
+    device: torch.device
+    rules: Rules
+    reports_loss: bool
+    masks: bool
+    point_starts: bool
+
+    def start(self, crops: Tensor, prompts: list[Prompt]) -> Outputs:
+        """The changes are each target's whole state."""
+
+    def step(self, crops: Tensor, priors: Tensor, state: State) -> Outputs:
+        """`priors` are rows of `motion.Prior`. The host must not wait for the device in here."""
+
+
+def detections_of(prompts: list[Prompt], device: torch.device) -> Tensor:
+    """The prompts' own boxes, with a score of 1."""
+    boxes = [prompt.box for prompt in prompts if prompt.box]
+    rows = [(*box.center, box.width, box.height, 1) for box in boxes]
+    return torch.tensor(rows, dtype=torch.float32, device=device)

@@ -1,0 +1,108 @@
+"""The looks that one decoded frame needs: its crops, their trips to the device, their outcome."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from gatrack.errors import InvalidBoxError
+from gatrack.masks import RunLengths
+from gatrack.video import Pixels
+from gatrack_model.crops import Window
+from gatrack_model.marks import Mark
+from gatrack_model.motion import FrameSize, Motion, Rules, Search
+from gatrack_server.device import Device
+from gatrack_server.runner import Detection, StartJob, StepJob
+
+
+class Outcome(NamedTuple):
+    motion: Motion
+    window: Window
+    found: Detection
+
+    def mask(self, size: FrameSize) -> RunLengths | None:
+        box = self.motion.visible_box(size)
+        if box is None or self.found.mask is None:
+            return None
+        return self.window.paste(self.found.mask, box, *size)
+
+
+class Crops(NamedTuple):
+    starts: list[StartJob]
+    steps: list[StepJob]
+
+
+@dataclass
+class Looks:
+    """Most targets take one look. Clicks take a second, as do masks that the first left unsure."""
+
+    size: FrameSize
+    rules: Rules
+    slots: dict[str, int]
+    motions: dict[str, Motion]
+    marks: dict[str, Mark]
+    searches: dict[str, Search]
+
+    def cut(self, pixels: Pixels) -> Crops:
+        return Crops(
+            [
+                StartJob(view.cut(pixels), mark.prompt(view, self.size))
+                for mark in self.marks.values()
+                for view in mark.views(self.size, self.rules)
+            ],
+            [
+                StepJob(s.window.cut(pixels), s.prior, self.slots[n])
+                for n, s in self.searches.items()
+            ],
+        )
+
+    async def take(
+        self,
+        pixels: Pixels,
+        crops: Crops,
+        device: Device,
+        off_loop: Callable[[Callable[[], Any]], Awaitable[Any]],
+    ) -> dict[str, Outcome]:
+        """`crops` come from `cut`, which the caller runs together with decoding."""
+        outcomes, again = await self._take(crops, device, last=False)
+        if again.marks or again.searches:
+            crops = await off_loop(partial(again.cut, pixels))
+            outcomes |= (await again._take(crops, device, last=True))[0]
+        return outcomes
+
+    async def _take(
+        self, crops: Crops, device: Device, last: bool
+    ) -> tuple[dict[str, Outcome], "Looks"]:
+        size, rules = self.size, self.rules
+        outcomes, again = {}, Looks(size, rules, self.slots, self.motions, {}, {})
+        started = iter(await device.starts.submit(crops.starts))
+        for name, mark in self.marks.items():
+            views = [(view, next(started)) for view in mark.views(size, rules)]
+            if mark.box is None:
+                again.marks[name] = _sized(name, mark, views)
+                continue
+            [(view, found)] = views
+            if found.mask is not None and (missed := mark.missed_click(view, found.mask)):
+                raise InvalidBoxError(
+                    f"target {name!r}: no one object was found under its points, as "
+                    f"({missed.x:g}, {missed.y:g}) is left out; try other points, or a box"
+                )
+            # A caller's box stands, while one found for clicks is bettered by this closer look.
+            refined = view.to_frame(found.box).intersection(size.box) if mark.clicks else None
+            outcomes[name] = Outcome(Motion(refined or mark.box), view, found)
+
+        detections = await device.steps.submit(crops.steps)
+        for (name, search), found in zip(self.searches.items(), detections, strict=True):
+            motion, seen = self.motions[name], (search, found.box, found.score, size, rules)
+            if not last and (second := motion.second_look(*seen)):
+                again.searches[name] = second
+            else:
+                outcomes[name] = Outcome(motion.after(*seen), search.window, found)
+        return outcomes, again
+
+
+def _sized(name: str, mark: Mark, views: list[tuple[Window, Detection]]) -> Mark:
+    findings = [(view.to_frame(found.box), found.score) for view, found in views if found.box.area]
+    if not findings:
+        raise InvalidBoxError(f"target {name!r}: no object was found at its points; try a box")
+    return mark.sized(findings)
