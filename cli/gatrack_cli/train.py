@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 import gatrack
+from gatrack_model.devices import choose_device
 from gatrack_model.training.recipe import read_recipe
 
 
@@ -40,16 +41,16 @@ def command(
     """Train a model from the TOML file RECIPE. Run it again to resume."""
     recipe = read_recipe(recipe_path)
     folder = output or Path("runs") / recipe_path.stem
+    place = choose_device(device)
 
     import torch
 
-    from gatrack_model.devices import choose_device
     from gatrack_model.training.export import export_model
     from gatrack_model.training.trainer import Trainer
 
     if threads:
         torch.set_num_threads(threads)
-    trainer = Trainer(recipe, folder, choose_device(device))
+    trainer = Trainer(recipe, folder, place)
     trainer.run(workers, until_step)
     provenance = {
         "recipe": recipe.model_dump(mode="json"),
