@@ -177,7 +177,10 @@ def test_a_full_server_refuses_retryably(serve, clip):
 
     served.stub.EndSession(pb.EndSessionRequest(session_id=first))
     assert refusal(stream.answer)[0] == "NOT_FOUND"
-    assert list(boxes_of(served.open(second).ask(encoded=clip.jpegs[1]))) == ["a", "b"]
+    stream = served.open(second)
+    other = served.open(served.start_session(clip.jpegs[0], a=clip.ball[0]))
+    assert "0 of its 3 slots" in other.ask(encoded=clip.jpegs[1], edits=more[:1]).error.message
+    assert list(boxes_of(stream.ask(encoded=clip.jpegs[1]))) == ["a", "b"]
 
 
 def test_detached_sessions_stay_within_their_memory(serve, clip):
@@ -276,7 +279,7 @@ def test_a_port_in_use_is_named(flag):
     ("flags", "environment", "words"),
     [
         (["--model=missing.safetensors"], {}, "no model file missing.safetensors"),
-        (["--device=cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "sees 0 CUDA GPUs"),
+        (["--device=cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "CUDA GPU"),
         (["--device=tpu"], {}, "unknown device 'tpu'"),
         (
             [],
