@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import torch
 
 
-def choose_device(name: str) -> "torch.device":
-    """`name` is "auto", "cpu", "cuda" or "cuda:N". Most faults show before torch, which is slow."""
+def check_device(name: str) -> None:
+    """Refuses what can be refused without torch, which is slow to load."""
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise ConfigurationError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
     if name.startswith("cuda") and sys.platform == "linux":
@@ -21,6 +21,10 @@ def choose_device(name: str) -> "torch.device":
         except OSError:
             raise _missing(name, "there is no NVIDIA driver, and so no CUDA GPU") from None
 
+
+def choose_device(name: str) -> "torch.device":
+    """`name` is "auto", "cpu", "cuda" or "cuda:N"."""
+    check_device(name)
     import torch
 
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):

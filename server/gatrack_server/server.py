@@ -20,13 +20,11 @@ from gatrack.errors import ConfigurationError, InternalError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1 import tracker_pb2_grpc
 from gatrack_model.catalog import ModelSource, find_model
-from gatrack_model.devices import choose_device
+from gatrack_model.devices import check_device, choose_device
 from gatrack_server.metrics import Metrics
 from gatrack_server.settings import MEGABYTE, Settings
 
 if TYPE_CHECKING:
-    import torch
-
     from gatrack_server.runner import Runner
     from gatrack_server.sessions import Sessions
 
@@ -57,14 +55,14 @@ async def run_server(
 ) -> AsyncIterator[RunningServer]:
     """Serve for the length of the block. The gRPC port answers only once the model is warm."""
     async with AsyncExitStack() as cleanup:
+        check_device(settings.device)
         source = find_model(settings.model)
         server = grpc.aio.server(options=_options(settings))
         address = _listen(server, settings.host, settings.port)
         metrics = Metrics(CollectorRegistry())
         metrics_address = _publish(metrics, settings, cleanup) if publish_metrics else None
 
-        # From here on torch is loaded, which takes a second; a bad file or port is reported before.
-        place = choose_device(settings.device)
+        # These load torch, which takes a second; a bad device, file or port is reported before.
         from gatrack_server.device import Device
         from gatrack_server.engine import Engine
         from gatrack_server.servicer import TrackerServicer
@@ -72,7 +70,7 @@ async def run_server(
 
         thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
         decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
-        runner = await asyncio.wrap_future(thread.submit(_build_runner, source, place, settings))
+        runner = await asyncio.wrap_future(thread.submit(_build_runner, source, settings))
         settings = settings.fitted(runner.state_bytes)
         device = Device(runner, thread, metrics)
         sessions = Sessions(settings, device, metrics, clock)
@@ -147,12 +145,13 @@ def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> Configu
     )
 
 
-def _build_runner(source: ModelSource, device: "torch.device", settings: Settings) -> "Runner":
+def _build_runner(source: ModelSource, settings: Settings) -> "Runner":
     import cv2
     import numpy as np
 
     from gatrack_server.runner import Runner
 
+    device = choose_device(settings.device)
     on_cuda = device.type == "cuda"
     # The model and the decoders have the cores; another pool of threads would contend for them.
     cv2.setNumThreads(0)
