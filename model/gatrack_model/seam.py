@@ -35,10 +35,3 @@ class Model(Protocol):
 
     def step(self, crops: Tensor, priors: Tensor, state: State) -> Outputs:
         """`priors` are rows of `motion.Prior`. The host must not wait for the device in here."""
-
-
-def detections_of(prompts: list[Prompt], device: torch.device) -> Tensor:
-    """The prompts' own boxes, with a score of 1."""
-    boxes = [prompt.box for prompt in prompts if prompt.box]
-    rows = [(*box.center, box.width, box.height, 1) for box in boxes]
-    return torch.tensor(rows, dtype=torch.float32, device=device)

@@ -92,7 +92,7 @@ class Runner:
         example = self.start([StartJob(blank, prompt)])[0].changes
         self.state_bytes = sum(part.nbytes for part in example.values())
 
-        slots = min(slots, cache_bytes // self.state_bytes)
+        self.slots = slots = min(slots, cache_bytes // self.state_bytes)
         # Padding rows read a scratch slot, past those that are handed out.
         self._slots = _Input(torch.tensor(slots), max_batch, device)
         # Left empty, a CPU's cache takes up memory only as far as it is used.

@@ -71,7 +71,7 @@ async def run_server(
         thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
         decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
         runner = await asyncio.wrap_future(thread.submit(_build_runner, source, settings))
-        settings = settings.fitted(runner.state_bytes)
+        settings = settings.fitted(runner.slots, runner.state_bytes)
         device = Device(runner, thread, metrics)
         sessions = Sessions(settings, device, metrics, clock)
         info = _describe(source, runner, settings)

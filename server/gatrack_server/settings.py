@@ -63,17 +63,16 @@ class Settings(BaseSettings):
         5, ge=0, description="Time that frames in progress get to finish when the server stops."
     )
 
-    def fitted(self, state_bytes: int) -> "Settings":
-        """With limits that the memory can meet, so that no hopeless request is called retryable."""
-        targets = min(self.max_targets, self.session_memory_mb * MEGABYTE // state_bytes)
-        if targets == 0:
+    def fitted(self, slots: int, state_bytes: int) -> "Settings":
+        """With limits that the cache can meet, so that no hopeless request is called retryable."""
+        if slots == 0:
             raise ConfigurationError(
                 f"--session-memory-mb {self.session_memory_mb} holds no target: "
                 f"this model needs {state_bytes / MEGABYTE:.1f} MB for each"
             )
         limits = {
-            "max_targets": targets,
-            "max_targets_per_session": min(self.max_targets_per_session, targets),
+            "max_targets": slots,
+            "max_targets_per_session": min(self.max_targets_per_session, slots),
         }
         return self.model_copy(update=limits)
 

@@ -11,7 +11,7 @@ from gatrack_model.fast.network import CROP_SIZE, FastNetwork, Nodes, Template, 
 from gatrack_model.marks import Prompt
 from gatrack_model.model_file import ModelFile
 from gatrack_model.motion import Rules
-from gatrack_model.seam import Outputs, State, detections_of
+from gatrack_model.seam import Outputs, State
 
 RULES = Rules(
     CROP_SIZE,
@@ -51,7 +51,7 @@ class FastModel:
         self._positions = node_positions().to(device)
 
     def start(self, crops: Tensor, prompts: list[Prompt]) -> Outputs:
-        detections = detections_of(prompts, self.device)
+        detections = _detections_of(prompts, self.device)
         boxes = detections[:, :4].contiguous()
         with self._precision():
             nodes = self._network.encode(crops)
@@ -94,6 +94,13 @@ class FastModel:
         weights = scores.square() * beside + 1e-12 * beside
         box = (weights[..., None] * boxes).sum(1) / weights.sum(1, keepdim=True)
         return box, (scores * beside).amax(1, keepdim=True)
+
+
+def _detections_of(prompts: list[Prompt], device: torch.device) -> Tensor:
+    """The prompts' own boxes, with a score of 1."""
+    boxes = [prompt.box for prompt in prompts if prompt.box]
+    rows = [(*box.center, box.width, box.height, 1) for box in boxes]
+    return torch.tensor(rows, dtype=torch.float32, device=device)
 
 
 def _discount(boxes: Tensor, priors: Tensor) -> Tensor:
