@@ -1,5 +1,6 @@
 """`accurate` through a server. The tests marked `download` use the real weights."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -99,6 +100,16 @@ def test_a_box_a_click_and_a_mask_each_lead_to_the_object_s_mask(client, clip):
         for target in result.targets.values():
             assert mask_iou(target.mask, disc(truth)) > 0.88, target
             assert target.box.iou(target.run_lengths.box) > 0.93
+
+
+@pytest.mark.download
+def test_the_async_client_takes_clicks_and_returns_masks(server, clip):
+    async def follow():
+        async with gatrack.AsyncClient(server.address) as client:
+            session = await client.start_session(clip.frames[0], clip.ball[0].center, masks=True)
+            return await session.update(clip.frames[1])
+
+    assert mask_iou(asyncio.run(follow()).mask, disc(clip.ball[1])) > 0.88
 
 
 @pytest.mark.download
