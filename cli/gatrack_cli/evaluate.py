@@ -2,28 +2,27 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import click
-from tqdm import tqdm
 
 import gatrack
 from gatrack.video import Pixels
 from gatrack_cli.connect import connect, server_options
-from gatrack_model.evaluation.scores import Score, follow, score
+from gatrack_model.evaluation.report import Study
 from gatrack_model.sequences import find_sequences
 
 
 class ServerTracker(ExitStack):
-    """A session with the `init` and `update` that evaluation takes."""
+    """One session at a time, with the `init` and `update` that evaluation takes."""
 
     def __init__(self, client: gatrack.Client) -> None:
         super().__init__()
         self._client = client
 
     def init(self, frame: Pixels, box: gatrack.Box) -> None:
+        self.close()
         self._session = self.enter_context(self._client.start_session(frame, box))
 
     def update(self, frame: Pixels) -> gatrack.Box | None:
@@ -32,46 +31,63 @@ class ServerTracker(ExitStack):
 
 @click.command("eval")
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not a table.")
+@click.option(
+    "--starts",
+    type=click.IntRange(2, 1000),
+    help="Average over this many perturbed first boxes, and give an interval.",
+)
+@click.option(
+    "--absences",
+    type=click.IntRange(1, 1000),
+    help="Also stage this many cuts, occluders and exits in each sequence.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
 @server_options
 def command(
-    folder: Path, as_json: bool, server: str | None, model: str | None, device: str | None
+    folder: Path,
+    starts: int | None,
+    absences: int | None,
+    as_json: bool,
+    server: str | None,
+    model: str | None,
+    device: str | None,
 ) -> None:
-    """Score the tracker on FOLDER, in one pass from each sequence's first box.
+    """Score the tracker on FOLDER, by default in one pass from each sequence's first box.
 
     FOLDER is a sequence or a folder of them. A sequence has groundtruth_rect.txt,
     and either video.mp4 or img/.
     """
-    sequences = find_sequences(folder)
-    for sequence in sequences:
-        sequence.check_length()
-    scores = []
-    with (
-        connect(server, model, device) as client,
-        tqdm(total=sum(len(s.boxes) for s in sequences), unit="frame", mininterval=1) as progress,
-    ):
-        for sequence in sequences:
-            progress.set_description(sequence.name, refresh=False)
-            boxes = []
-            try:
-                with ServerTracker(client) as tracker:
-                    for box in follow(tracker, sequence):
-                        boxes.append(box)
-                        progress.update()
-            except gatrack.InvalidInputError as error:
-                raise click.ClickException(f"{sequence.name}: {error}") from error
-            scores.append(score(sequence, boxes))
-    mean = Score(
-        "mean",
-        sum(s.frames for s in scores),
-        fmean(s.success_auc for s in scores),
-        fmean(s.precision for s in scores),
-    )
+    study = Study(find_sequences(folder), starts or 0, absences or 0)
+    with connect(server, model, device) as client, ServerTracker(client) as tracker:
+        report = study.run(tracker)
     if as_json:
-        report = {"success_auc": mean.success_auc, "precision": mean.precision}
-        click.echo(json.dumps(report | {"sequences": [asdict(s) for s in scores]}))
+        click.echo(json.dumps(report))
         return
-    width = max(len("sequence"), *(len(s.name) for s in scores))
-    click.echo(f"{'sequence':{width}}  frames  success AUC  precision")
-    for s in (*scores, mean):
-        click.echo(f"{s.name:{width}}  {s.frames:6}  {s.success_auc:11.3f}  {s.precision:9.3f}")
+    _print_scores(report)
+    if starts or absences:
+        _print_losses(report)
+
+
+def _print_losses(report: dict[str, Any]) -> None:
+    columns = {"labelled": report["labelled_absences"]} | report["staged_absences"]
+    if "all" in columns:
+        columns["staged"] = columns.pop("all")
+    click.echo(f"\n{'':24}" + "".join(f"{title:>10}" for title in columns))
+    for figure in columns["labelled"]:
+        form = ".1%" if figure.endswith(("_frames", "_flagged")) else "g"
+        cells = ("-" if c[figure] is None else format(c[figure], form) for c in columns.values())
+        click.echo(f"{figure.replace('_', ' '):24}" + "".join(f"{cell:>10}" for cell in cells))
+
+
+def _print_scores(report: dict[str, Any]) -> None:
+    rows = report["sequences"]
+    rows = [*rows, report | {"name": "mean", "frames": sum(row["frames"] for row in rows)}]
+    width = max(len("sequence"), *(len(row["name"]) for row in rows))
+    spread = report["success_interval"] is not None
+    click.echo(f"{'sequence':{width}}  frames  success AUC{'  interval' * spread}  precision")
+    for row in rows:
+        interval = f"  {row['success_interval']:8.3f}" if spread else ""
+        click.echo(
+            f"{row['name']:{width}}  {row['frames']:6}  {row['success_auc']:11.3f}{interval}"
+            f"  {row['precision']:9.3f}"
+        )
