@@ -1,25 +1,26 @@
 """Model files, ground truth, and sequences."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
-from gatrack import Box
+from clips import mean_iou
 from gatrack.errors import DatasetError, ModelFileError
 from gatrack_model import model_file as files
-from gatrack_model.evaluation.scores import follow, score
+from gatrack_model.fast.cpu_graph import GRAPHS
 from gatrack_model.fast.model import load_network
 from gatrack_model.ground_truth import parse_ground_truth, read_ground_truth
-from gatrack_model.sequences import Sequence, find_sequences
+from gatrack_model.sequences import find_sequences
 
 
 def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
     assert sum(weight.nbytes for weight in model_file.weights.values()) < 8_000_000
-    assert not any(b".py" in graph for graph in model_file.graphs.values())
+    assert [b".py" in graph.read_bytes() for graph in GRAPHS.iterdir()] == [False, False]
 
 
 @pytest.mark.parametrize(
@@ -28,12 +29,12 @@ def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-99_999] + bytes([data[-99_999] ^ 1]) + data[-99_998:], "checksum"),
-        (lambda data: data.replace(b'version\\": 1', b'version\\": 7'), "format version 7"),
+        (lambda data: data.replace(b'version\\": 2', b'version\\": 7'), "format version 7"),
     ],
 )
 def test_a_damaged_model_file_is_refused(model_file, tmp_path, damage, words):
     path = tmp_path / "model.safetensors"
-    files.write_model_file(path, model_file.weights, model_file.graphs, {})
+    files.write_model_file(path, model_file.weights, {})
     assert files.read_model_file(str(path)).digest == model_file.digest
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ModelFileError, match=words):
@@ -45,9 +46,28 @@ def test_a_file_of_another_model_is_refused(model_file, tmp_path):
     save_file({"weight": np.zeros(3)}, path, {"format": json.dumps("pt")})
     with pytest.raises(ModelFileError, match="not a gatrack model"):
         files.read_model_file(str(path))
-    files.write_model_file(path, model_file.weights | {"output.bias": np.zeros(9)}, {}, {})
+    files.write_model_file(path, model_file.weights | {"output.bias": np.zeros(9)}, {})
     with pytest.raises(ModelFileError, match=r"output\.bias"):
         load_network(files.read_model_file(str(path)))
+
+
+def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip):
+    path = Path(__file__).parents[1] / "recipes" / "fast-base.safetensors"
+    file = files.read_model_file(str(path))
+    assert file.format_version == 1
+    loaded = load_network(file).state_dict()
+    for name, weight in load_file(path).items():
+        if not name.startswith("onnx/"):
+            np.testing.assert_array_equal(loaded[name], weight)
+
+    def track():
+        session = serve(model=str(path)).client.start_session(clip.jpegs[0], clip.ball[0])
+        return [result.box for result in session.track(clip.jpegs[1:15])]
+
+    boxes = track()
+    assert mean_iou(boxes, clip.ball[1:15]) > 0.75
+    # The parts that it lacks are drawn afresh at each load, and must have no say.
+    assert track() == boxes
 
 
 @given(
@@ -89,33 +109,6 @@ def test_absences_and_polygons(tmp_path, encoding):
 def test_unclear_ground_truth_is_refused(text, words):
     with pytest.raises(DatasetError, match=words):
         parse_ground_truth(text, "file")
-
-
-def test_scores_match_a_hand_calculation(tmp_path):
-    box = Box(0, 0, 100, 100)
-    sequence = Sequence("s", tmp_path, [box, box, None, box, box])
-    found = score(sequence, [box, Box(0, 0, 100, 62), box, None, Box(30, 0, 100, 100)])
-    # IoUs of 1, 0.62, none and 0.54 lie above 20, 13, 0 and 11 of the 21 thresholds.
-    assert found.success_auc == pytest.approx((20 + 13 + 0 + 11) / 21 / 4)
-    assert found.precision == 0.5
-
-
-class StandsStill:
-    def init(self, frame, box):
-        self.box = box
-
-    def update(self, frame):
-        return self.box
-
-
-def test_evaluation_starts_at_the_first_box_and_needs_a_box_per_frame(clip, tmp_path):
-    truth = clip.write_sequence(tmp_path / "a", 3) / "groundtruth_rect.txt"
-    truth.write_text("0,0,0,0\n1,2,3,4\n5,6,7,8")
-    assert list(follow(StandsStill(), *find_sequences(tmp_path))) == [None, *[(1, 2, 3, 4)] * 2]
-    for count in 2, 4:
-        truth.write_text("1,2,3,4\n" * count)
-        with pytest.raises(DatasetError, match=f"3 frames, but its ground truth has {count}"):
-            find_sequences(tmp_path)[0].check_length()
 
 
 def test_numbered_ground_truths_are_sequences_and_strays_are_named(clip, tmp_path, caplog):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,3 +88,27 @@ def test_a_lost_target_is_searched_for_over_the_whole_frame(x, y, size, rules):
         seen[max(0, round(top)) : round(top + side), max(0, round(left)) : round(left + side)] = 1
         motion = motion.after(search, Box(90, 90, 50, 50), 0.0, FRAME, rules)
     assert seen.all()
+
+
+@given(st.lists(st.tuples(boxes, st.floats(0, 1)), min_size=40, max_size=40), any_rules)
+def test_a_frame_costs_a_target_a_fixed_number_of_looks_at_most(detections, rules):
+    motion, answers = Motion(Box(600, 10, 40, 30)), iter(detections)
+    for _ in range(10):
+        pursuit = motion.pursuit(FRAME, rules)
+        next(pursuit)
+        with pytest.raises(StopIteration) as end:
+            for _ in range({FAST: 4, ACCURATE: 2}[rules]):
+                pursuit.send(next(answers))
+        motion = end.value.value
+
+
+def test_what_a_wide_look_finds_counts_only_once_a_close_one_agrees():
+    motion, trace = Motion(Box(300, 150, 20, 20), lost=True, misses=1), Box(20, 20, 20, 20)
+    for close_score in 0.9, 0.4:
+        pursuit = motion.pursuit(FRAME, replace(FAST, searches_per_frame=1))
+        wide, close = next(pursuit).window, pursuit.send((trace, 0.99)).window
+        assert wide.side > 2 * close.side
+        assert close.center == pytest.approx(wide.to_frame(trace).center)
+        with pytest.raises(StopIteration) as end:
+            pursuit.send((Box(70, 70, 52, 52), close_score))
+        assert end.value.value.lost == (close_score < 0.5)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clips import mean_iou
-from gatrack_model.fast.model import RULES, FastModel, load_model, load_network
+from gatrack_model.fast.model import RULES, in_pytorch, load_model, load_network
 from gatrack_model.marks import Mark
-from gatrack_model.motion import FrameSize, Motion
+from gatrack_model.motion import FrameSize, Motion, Prior
 from gatrack_server.runner import Runner, StartJob, StepJob, padded_sizes
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
@@ -94,14 +94,21 @@ def test_a_whole_track_follows_the_target(model_file, clip, device, options, _):
 
 
 def test_the_cpu_runtime_agrees_with_the_pytorch_network_that_cuda_runs(model_file, clip):
-    runner, jobs = started(FastModel(load_network(model_file), CPU), clip)
-    np.testing.assert_allclose(
-        numbers(runner.step(jobs)), alone_on_cpu(model_file, clip), atol=0.01
-    )
+    """If this fails after a change to the network or its steps, run scripts/export_graphs.py."""
+    rng, outputs = np.random.default_rng(0), []
+    priors = [Prior(*rng.uniform(20, 170, 4), n % 2, n % 3 > 0, 0, 0, 9, 9) for n in range(15)]
+    for model in load_model(model_file, CPU), in_pytorch(load_network(model_file), CPU, False):
+        runner, jobs = started(model, clip)
+        # Seen in the wrong crop, a target has many weak candidates, among which the prior decides.
+        jobs += [job._replace(slot=(job.slot + 1) % 4) for job in jobs] * 2
+        steps = (job._replace(prior=prior) for job, prior in zip(jobs, priors, strict=True))
+        found = [runner.step([job])[0] for job in steps]
+        outputs.append((numbers(found), [each.changes for each in found]))
+    torch.testing.assert_close(*outputs, rtol=0, atol=0.01)
 
 
 def test_half_precision_keeps_the_boxes(model_file, clip):
-    model = FastModel(load_network(model_file), CPU, half_precision=True)
+    model = in_pytorch(load_network(model_file), CPU, half_precision=True)
     runner, jobs = started(model, clip, fixed_shapes=True)
     expected = alone_on_cpu(model_file, clip)[:3]
     np.testing.assert_allclose(numbers(runner.step(jobs[:3])), expected, atol=1)

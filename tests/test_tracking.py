@@ -2,6 +2,7 @@
 
 import json
 
+import cv2
 import numpy as np
 import pytest
 
@@ -9,7 +10,13 @@ from clips import DEV_DATA, mean_iou, without
 from gatrack import Box, Frame, MoveTarget, State
 from harness import gatrack_command
 
-FLOORS = {"otb/Car4": 0.72, "otb/Toy": 0.65, "otb/David": 0.6, "uav123/boat5": 0.75}
+FLOORS = {
+    "otb/Car4": 0.82,
+    "otb/Toy": 0.68,
+    "otb/David": 0.74,
+    "otb/Diving": 0.5,
+    "uav123/boat5": 0.8,
+}
 
 
 def test_a_target_that_goes_is_lost_and_is_found_elsewhere(served, clip):
@@ -18,6 +25,31 @@ def test_a_target_that_goes_is_lost_and_is_found_elsewhere(served, clip):
         back = list(session.track([np.roll(clip.frames[6], 330, axis=1)] * 30))
     assert [(result.state, result.box) for result in gone] == [(State.LOST, None)] * 5
     assert back[-1].box.iou(clip.ball[6]._replace(x=clip.ball[6].x + 330)) > 0.7
+
+
+def test_a_look_alike_of_another_colour_is_not_taken_for_a_lost_target(served, clip):
+    x, y, width, height = clip.ball[2]
+    impostor = clip.frames[2].copy()
+    impostor[y : y + height, x : x + width] = np.roll(impostor[y : y + height, x : x + width], 1, 2)
+    with served.client.start_session(clip.frames[0], clip.ball[0]) as session:
+        session.update(without(clip.frames[1], clip.ball[1]))
+        assert [result.box for result in session.track([impostor] * 15)] == [None] * 15
+        assert list(session.track([clip.frames[2]] * 5))[-1].box.iou(clip.ball[2]) > 0.7
+
+
+@pytest.mark.parametrize("gain", [0.5, 1.25])
+def test_a_target_is_found_again_after_the_exposure_has_changed(served, clip, gain):
+    with served.client.start_session(clip.frames[0], clip.ball[0]) as session:
+        assert session.update(np.zeros_like(clip.frames[1])).box is None
+        *_, last = session.track([cv2.convertScaleAbs(clip.frames[2], alpha=gain)] * 5)
+    assert last.box.iou(clip.ball[2]) > 0.7
+
+
+def test_a_target_that_jumps_out_of_its_window_is_found_in_the_same_frame(served, clip):
+    jump = round(2.7 * clip.ball[1].width)
+    with served.client.start_session(clip.frames[0], clip.ball[0]) as session:
+        box = session.update(np.roll(clip.frames[1], jump, axis=1)).box
+    assert box.iou(clip.ball[1]._replace(x=clip.ball[1].x + jump)) > 0.7
 
 
 def test_a_hint_leads_straight_to_a_lost_target(served, clip):

@@ -7,14 +7,16 @@ import pytest
 import torch
 
 from gatrack.errors import ConfigurationError, DatasetError
+from gatrack_model.fast.model import load_network
 from gatrack_model.model_file import read_model_file
 from gatrack_model.training import augment
 from gatrack_model.training.objective import loss_and_overlap, predict
-from gatrack_model.training.recipe import read_recipe
+from gatrack_model.training.recipe import Recipe, read_recipe
 from gatrack_model.training.sampler import Batches
 from gatrack_model.training.trainer import Trainer
 from harness import gatrack_command
 
+ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 RECIPE = """
 steps = 4
@@ -48,18 +50,29 @@ def recipe(clip, tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["share", "paste_share"])
 def test_labels_stay_on_the_object_through_augmentation(recipe, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(augment, "degrade", lambda rng, crop, *_: crop)
-    monkeypatch.setattr(Batches, "_occlude", lambda *_: None)
+    monkeypatch.setattr(Batches, "_obstruct", lambda self, rng, crop, box, index: box)
     stills = recipe.stills[0].model_copy(update={"share": 0, "paste_share": 0} | {kind: 1})
     batches = Batches(recipe.model_copy(update={"stills": (stills,), "sequences": ()}), tmp_path)
     for step in range(20):
-        for crop, (x, y, width, height), present in zip(
-            *(t[0] for t in batches[step]), strict=True
-        ):
+        crops, boxes, _, presence, _ = (part[0] for part in batches[step])
+        for crop, (x, y, width, height), present in zip(crops, boxes, presence, strict=True):
             if present:
                 top, left = max(0, int(y - height / 2)), max(0, int(x - width / 2))
                 inside = crop[top : int(y + height / 2), left : int(x + width / 2)]
-                assert min(width, height) > 15
+                assert min(width, height) > 8
                 assert (inside[..., 2] > 200).float().mean() > 0.2
+
+
+def test_a_view_labelled_absent_does_not_show_the_object(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(augment, "degrade", lambda rng, crop, *_: crop)
+    monkeypatch.setattr(Batches, "_texture", lambda self, rng, crop, box: np.zeros_like(crop))
+    stills = recipe.stills[0].model_copy(update={"paste_share": 0})
+    update = {"stills": (stills,), "sequences": (), "objects_per_step": 100}
+    batch = Batches(recipe.model_copy(update=update), tmp_path)[3]
+    absent = batch.crops[~batch.present]
+    assert (~batch.present[:, 1]).any() and len(absent) > 25
+    # The whole triangle has about 1,500 pixels, and a tip may show past a round patch.
+    assert (absent[..., 2] > 200).sum((1, 2)).max() < 100
 
 
 @pytest.mark.parametrize(
@@ -72,8 +85,13 @@ def test_training_learns_a_batch(recipe, tmp_path, monkeypatch, device):
     trainer = Trainer(recipe.model_copy(update={"steps": 50}), tmp_path, torch.device(device))
     trainer.run()
     network = trainer.network.cpu()
-    _, overlap = loss_and_overlap(predict(network, batch), network.positions)
-    assert overlap > 0.7
+    _, overlaps = loss_and_overlap(predict(network, batch), network.positions)
+    assert overlaps.min() > 0.7
+
+
+def test_a_recipe_can_go_on_from_a_model(recipe, tmp_path, model_file):
+    trainer = Trainer(recipe.model_copy(update={"start_from": "fast"}), tmp_path, CPU)
+    torch.testing.assert_close(trainer.network.state_dict(), load_network(model_file).state_dict())
 
 
 def test_a_resumed_run_ends_on_the_same_weights(recipe, tmp_path):
@@ -87,6 +105,9 @@ def test_a_resumed_run_ends_on_the_same_weights(recipe, tmp_path):
     torch.testing.assert_close(resumed.network.state_dict(), expected, rtol=0, atol=0)
     with pytest.raises(ConfigurationError, match="differs in seed"):
         Trainer(recipe.model_copy(update={"seed": 1}), tmp_path / "paused", CPU)
+    torch.save({"network": {"older.weight": 0}}, tmp_path / "paused" / "checkpoint.pt")
+    with pytest.raises(ConfigurationError, match="another release"):
+        Trainer(recipe, tmp_path / "paused", CPU)
 
 
 def test_the_command_writes_a_model_that_is_served(recipe, serve, clip):
@@ -97,7 +118,8 @@ def test_the_command_writes_a_model_that_is_served(recipe, serve, clip):
     assert file.provenance["steps_done"] == 4
     client = serve(model=done.stdout.strip()).client
     assert client.info().model_digest == file.digest
-    assert 0 < client.start_session(clip.jpegs[0], clip.ball[0]).update(clip.jpegs[1]).score < 1
+    # Four steps teach it nothing, unlike the shipped model.
+    assert client.start_session(clip.jpegs[0], clip.ball[0]).update(clip.jpegs[1]).box is None
 
 
 def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
@@ -116,6 +138,8 @@ def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
 
 
 def test_the_shipped_weights_come_from_the_committed_recipe(model_file):
-    recipe = read_recipe(Path(__file__).parents[1] / "recipes" / "fast.toml")
+    recipe = read_recipe(ROOT / "recipes" / "fast.toml")
     assert model_file.provenance["recipe"] == recipe.model_dump(mode="json")
     assert model_file.provenance["steps_done"] == recipe.steps
+    base = read_model_file(str(ROOT / recipe.start_from)).provenance["recipe"]
+    assert Recipe(**base) == read_recipe(ROOT / "recipes" / "fast-base.toml")

@@ -6,6 +6,7 @@ import click
 
 import gatrack
 from gatrack_model.devices import choose_device
+from gatrack_model.model_file import write_model_file
 from gatrack_model.training.recipe import read_recipe
 
 
@@ -45,7 +46,6 @@ def command(
 
     import torch
 
-    from gatrack_model.training.export import export_model
     from gatrack_model.training.trainer import Trainer
 
     if threads:
@@ -59,5 +59,6 @@ def command(
         "torch": torch.__version__,
     }
     path = folder / "model.safetensors"
-    export_model(trainer.network.state_dict(), path, provenance)
+    weights = {name: tensor.cpu().numpy() for name, tensor in trainer.network.state_dict().items()}
+    write_model_file(path, weights, provenance)
     click.echo(path)

@@ -16,9 +16,10 @@ from safetensors.numpy import save
 
 from gatrack.errors import ModelFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_MODEL = "fast"
 _DEFAULT_PATH = Path(__file__).parent / "weights" / "fast.safetensors"
+# Version 1 held the graphs for the CPU runtime, which now come with the package.
 _GRAPH_PREFIX = "onnx/"
 
 Arrays = dict[str, NDArray[Any]]
@@ -29,16 +30,12 @@ class ModelFile:
     name: str
     digest: str
     weights: Arrays
-    graphs: dict[str, bytes]
-    """The network as ONNX graphs that refer to `weights`, so that serving needs no export."""
+    format_version: int
     provenance: dict[str, Any]
 
 
-def write_model_file(
-    path: Path, weights: Arrays, graphs: dict[str, bytes], provenance: dict[str, Any]
-) -> None:
+def write_model_file(path: Path, weights: Arrays, provenance: dict[str, Any]) -> None:
     tensors = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
-    tensors |= {_GRAPH_PREFIX + name: np.frombuffer(g, np.uint8) for name, g in graphs.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "config": {"family": "fast"},
@@ -63,10 +60,10 @@ def read_model_file(model: str) -> ModelFile:
             if "gatrack" not in (metadata := file.metadata() or {}):
                 raise ModelFileError(f"{path} holds tensors, but is not a gatrack model")
             description = json.loads(metadata["gatrack"])
-            if (version := description["format_version"]) != FORMAT_VERSION:
+            if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
                 raise ModelFileError(
                     f"{path} has format version {version}, and this release reads "
-                    f"version {FORMAT_VERSION}; upgrade gatrack"
+                    f"up to version {FORMAT_VERSION}; upgrade gatrack"
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
@@ -78,13 +75,9 @@ def read_model_file(model: str) -> ModelFile:
         raise ModelFileError(f"{path} holds a {family!r} model, which this release cannot run")
     if _digest(tensors) != digest:
         raise ModelFileError(f"{path} is damaged: its tensors do not match their checksum")
-    graphs = {
-        name.removeprefix(_GRAPH_PREFIX): tensors.pop(name).tobytes()
-        for name in names
-        if name.startswith(_GRAPH_PREFIX)
-    }
+    weights = {name: tensors[name] for name in names if not name.startswith(_GRAPH_PREFIX)}
     name = model if model == DEFAULT_MODEL else path.name
-    return ModelFile(name, digest, tensors, graphs, provenance)
+    return ModelFile(name, digest, weights, version, provenance)
 
 
 def _digest(tensors: Arrays) -> str:

@@ -1,6 +1,7 @@
 """Where to look for a target next, and when to call it lost. Plain geometry, with no tensors."""
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,10 +9,6 @@ from gatrack.geometry import Box, Point
 from gatrack_model.crops import Window, search_side
 
 MIN_TARGET_SIDE = 1.0
-# A target that is small and off centre scores little, so a faint trace deserves a second look.
-SECOND_LOOK_ABOVE = 2e-4
-# The distance between the windows of a sweep, as a share of their side.
-SWEEP_PITCH = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,24 @@ class Rules:
     regain_nearby_above: float
     regain_afar_above: float
     """The highest of the three scores, since a sweep of the frame meets many look-alikes."""
+    second_look_above: float
+    """From this score on, what a wide or cut-off view shows is cropped again, at its best size."""
     size_rate: float
     """How much of a change in size is expected to last, at a score of 1."""
+    context: float = 1
+    """The window's side, as a share of `search_side`."""
     momentum: float = 0
     """How much of the last move is expected again."""
     lost_widening: float = 1
     """How many times as wide the windows get while a target is lost."""
+    widening_searches: int = 1
+    """Searches that the widening takes. Most losses are brief, so the sweep waits for them."""
     sweeps_per_return: int = 1
     """Windows of the sweep between two looks at the last known place."""
+    sweep_pitch: float = 0.7
+    """The distance between the windows of a sweep, as a share of their side."""
+    searches_per_frame: int = 1
+    """The most that one frame gets. Each may take a second look."""
     outlines: bool = False
     """Whether boxes come from masks: they are exact, but end where the crop does."""
 
@@ -78,6 +85,10 @@ class Search:
     needed_score: float
 
 
+Pursuit = Generator[Search, tuple[Box, float], "Motion"]
+"""One frame's looks for a target. It is sent each one's best box, in crop pixels, and score."""
+
+
 @dataclass(frozen=True, slots=True)
 class Motion:
     box: Box
@@ -93,7 +104,7 @@ class Motion:
         return None if self.lost else (self.outline_box or self.box).intersection(frame.box)
 
     def window(self, frame: FrameSize, rules: Rules) -> Window:
-        side = search_side(self.box.width, self.box.height)
+        side = rules.context * search_side(self.box.width, self.box.height)
         if rules.outlines:
             # Padding around a large target would only make its mask coarser.
             side = min(side, max(*frame, 1.5 * self.box.width, 1.5 * self.box.height))
@@ -105,18 +116,30 @@ class Motion:
         box = Box.from_center(frame.nearest(center), self.box.width, self.box.height)
         return Motion(box, self.score, self.lost)
 
+    def pursuit(self, frame: FrameSize, rules: Rules) -> Pursuit:
+        motion = self
+        for _ in range(rules.searches_per_frame):
+            search = motion.search(frame, rules)
+            found, score = yield search
+            if second := motion.second_look(search, found, score, frame, rules):
+                search = second
+                found, score = yield search
+            motion = motion.after(search, found, score, frame, rules)
+            if not motion.lost:
+                break
+        return motion
+
     def search(self, frame: FrameSize, rules: Rules) -> Search:
         """While lost, looks at the last known place alternate with a sweep outwards from it."""
         home = self.window(frame, rules)
         if not self.lost:
             return self._look(home, frame, rules.lose_below)
-        widening = min(1 + self.misses / 4, rules.lost_widening)
+        widening = 1 + (rules.lost_widening - 1) * min(self.misses / rules.widening_searches, 1)
         wide = replace(home, side=min(home.side * widening, max(home.side, *frame)))
-        # Most losses are brief, so the sweep waits until the window has widened.
-        turns = self.misses - 1 - round(4 * (rules.lost_widening - 1))
+        turns = self.misses - 1 - rules.widening_searches
         returns, sweeps = divmod(max(turns, 0), rules.sweeps_per_return + 1)
         turn = returns * rules.sweeps_per_return + sweeps - 1
-        if sweeps and (center := _sweep(wide, frame, turn)):
+        if sweeps and (center := _sweep(wide, rules.sweep_pitch, frame, turn)):
             window = replace(wide, center=center)
             return self._look(window, frame, rules.regain_afar_above, local=False)
         return self._look(wide, frame, rules.regain_nearby_above)
@@ -125,16 +148,16 @@ class Motion:
         self, search: Search, found: Box, score: float, frame: FrameSize, rules: Rules
     ) -> Search | None:
         """Another look at the same frame, if the crop cut the mask off or showed it from afar."""
-        if not rules.outlines or not self._is_plausible(search, found, score, frame):
+        if not self._is_plausible(search, found, score, frame):
             return None
         seen = search.window.to_frame(found)
         # At the frame's own edge there is no more to see.
         edges = zip((1, 1, -1, -1), found.xyxy, search.prior[6:], strict=True)
-        cut_off = any(
+        cut_off = rules.outlines and any(
             min(edge, rules.crop_size - edge) <= 1 and sign * (edge - limit) > 1
             for sign, edge, limit in edges
         )
-        if score < SECOND_LOOK_ABOVE or not (cut_off or self.lost):
+        if score < rules.second_look_above or not (cut_off or self.lost):
             return None
         sizes = map(max, self.box[2:], seen[2:]) if cut_off else self.box[2:]
         window = Motion(Box.from_center(seen.center, *sizes)).window(frame, rules)
@@ -182,9 +205,9 @@ def _reaches_edge(box: Box, frame: FrameSize) -> bool:
     return min(left, top, frame.width - right, frame.height - bottom) < margin
 
 
-def _sweep(home: Window, frame: FrameSize, turn: int) -> Point | None:
+def _sweep(home: Window, spacing: float, frame: FrameSize, turn: int) -> Point | None:
     """The centre of the sweep's window on this turn, or None if `home` shows the whole frame."""
-    pitch = home.side * SWEEP_PITCH
+    pitch = home.side * spacing
     columns, rows = math.ceil(frame.width / pitch), math.ceil(frame.height / pitch)
     if columns * rows == 1:
         return None

@@ -83,8 +83,9 @@ class Engine:
     ) -> Update:
         marks = {name: mark for name, mark in plan.items() if isinstance(mark, Mark)}
         before = {name: motion for name, motion in plan.items() if isinstance(motion, Motion)}
-        searches = {name: motion.search(size, self._rules) for name, motion in before.items()}
-        looks = Looks(size, self._rules, slots, before, marks, searches)
+        pursuits = {name: motion.pursuit(size, self._rules) for name, motion in before.items()}
+        searches = {name: next(pursuit) for name, pursuit in pursuits.items()}
+        looks = Looks(size, self._rules, slots, pursuits, marks, searches)
 
         def decode_and_cut() -> tuple[Pixels, Crops]:
             pixels = self._decode(frame, size) if decoded is None else decoded

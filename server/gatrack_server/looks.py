@@ -10,7 +10,7 @@ from gatrack.masks import RunLengths
 from gatrack.video import Pixels
 from gatrack_model.crops import Window
 from gatrack_model.marks import Mark
-from gatrack_model.motion import FrameSize, Motion, Rules, Search
+from gatrack_model.motion import FrameSize, Motion, Pursuit, Rules, Search
 from gatrack_server.device import Device
 from gatrack_server.runner import Detection, StartJob, StepJob
 
@@ -34,12 +34,12 @@ class Crops(NamedTuple):
 
 @dataclass
 class Looks:
-    """Most targets take one look. Clicks take a second, as do masks that the first left unsure."""
+    """Most targets take one look. Clicks, lost targets and masks that are cut off take more."""
 
     size: FrameSize
     rules: Rules
     slots: dict[str, int]
-    motions: dict[str, Motion]
+    pursuits: dict[str, Pursuit]
     marks: dict[str, Mark]
     searches: dict[str, Search]
 
@@ -64,17 +64,16 @@ class Looks:
         off_loop: Callable[[Callable[[], Any]], Awaitable[Any]],
     ) -> dict[str, Outcome]:
         """`crops` come from `cut`, which the caller runs together with decoding."""
-        outcomes, again = await self._take(crops, device, last=False)
-        if again.marks or again.searches:
+        outcomes, again = await self._take(crops, device)
+        while again.marks or again.searches:
             crops = await off_loop(partial(again.cut, pixels))
-            outcomes |= (await again._take(crops, device, last=True))[0]
+            settled, again = await again._take(crops, device)
+            outcomes |= settled
         return outcomes
 
-    async def _take(
-        self, crops: Crops, device: Device, last: bool
-    ) -> tuple[dict[str, Outcome], "Looks"]:
+    async def _take(self, crops: Crops, device: Device) -> tuple[dict[str, Outcome], "Looks"]:
         size, rules = self.size, self.rules
-        outcomes, again = {}, Looks(size, rules, self.slots, self.motions, {}, {})
+        outcomes, again = {}, Looks(size, rules, self.slots, self.pursuits, {}, {})
         started = iter(await device.starts.submit(crops.starts))
         for name, mark in self.marks.items():
             views = [(view, next(started)) for view in mark.views(size, rules)]
@@ -93,11 +92,10 @@ class Looks:
 
         detections = await device.steps.submit(crops.steps)
         for (name, search), found in zip(self.searches.items(), detections, strict=True):
-            motion, seen = self.motions[name], (search, found.box, found.score, size, rules)
-            if not last and (second := motion.second_look(*seen)):
-                again.searches[name] = second
-            else:
-                outcomes[name] = Outcome(motion.after(*seen), search.window, found)
+            try:
+                again.searches[name] = self.pursuits[name].send((found.box, found.score))
+            except StopIteration as end:
+                outcomes[name] = Outcome(end.value, search.window, found)
         return outcomes, again
 
 

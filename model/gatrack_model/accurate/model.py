@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gatrack_model.accurate import colours, memory, outlines
+from gatrack_model import colours
+from gatrack_model.accurate import memory, outlines
 from gatrack_model.accurate.prompts import is_part, read_prompt
 from gatrack_model.accurate.sam import Features, Masks, Sam, load_library_model, pick
 from gatrack_model.marks import Prompt
@@ -20,9 +21,12 @@ RULES = Rules(
     lose_below=0.1,
     regain_nearby_above=0.35,
     regain_afar_above=0.6,
+    # A target that is small and off centre scores little, so even a faint trace is followed up.
+    second_look_above=2e-4,
     size_rate=0.25,
     momentum=0.5,
     lost_widening=2.5,
+    widening_searches=6,
     sweeps_per_return=3,
     outlines=True,
 )
@@ -66,7 +70,7 @@ class AccurateModel:
         ]
         logits, masks, pointers, scores = map(torch.stack, zip(*readings, strict=True))
         state = memory.first_state(*sam.remember(features, masks), pointers)
-        state["colours"] = colours.first_record(colours.histogram(crops, logits))
+        state["colours"] = colours.first_record(colours.of_masks(crops, logits))
         state["is_part"] = is_part(sam, features, logits)[:, None]
         boxes = outlines.centers(outlines.enclose(logits, CROP_SIZE))
         return Outputs(torch.cat([boxes, scores[:, None]], 1), state, logits)
@@ -78,7 +82,7 @@ class AccurateModel:
         found = found._replace(logits=outlines.within(found.logits, priors[:, None, 6:], CROP_SIZE))
         best, logits, box, growth = _choose(found, priors, state["is_part"])
 
-        seen = colours.histogram(crops, logits)
+        seen = colours.of_masks(crops, logits)
         likeness = colours.likeness(state["colours"], seen)
         doubt = PRESENCE_OFFSET + STRANGE_OFFSET * (1 - _ramp(likeness, *TRACKED_LIKENESS))
         presence = torch.sigmoid(found.presence - doubt) * (logits.amax((1, 2)) > 0)

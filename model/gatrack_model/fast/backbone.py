@@ -8,6 +8,7 @@ from torch.nn import functional
 
 STRIDE = 16
 FEATURE_CHANNELS = 4 * 40 + 80 + 112
+DETAIL_CHANNELS = 24 + 40
 
 # Per block: expanded channels, output channels, kernel, stride, squeeze-and-excite channels.
 _STAGES = (
@@ -65,16 +66,16 @@ class Backbone(nn.Module):
             self.stages.append(stage)
         self.mean_bgr = nn.Buffer(255 * torch.tensor([0.406, 0.456, 0.485]).view(3, 1, 1))
 
-    def forward(self, crops: Tensor) -> Tensor:
-        """uint8 BGR crops (batch, size, size, 3) to features (batch, rows, columns, channels)."""
+    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From uint8 BGR crops, the maps of stride 16, 8 and 4. All have their channels last."""
         centred = crops.permute(0, 3, 1, 2).to(self.mean_bgr.dtype) - self.mean_bgr
         features = functional.hardswish(self.stem(centred), inplace=True)
         outputs = []
         for stage in self.stages:
             features = stage(features)
             outputs.append(features)
-        fine, middle, deep = (output.permute(0, 2, 3, 1) for output in outputs[-3:])
+        finest, fine, middle, deep = (output.permute(0, 2, 3, 1) for output in outputs[1:])
         # Each node takes the four stride-8 cells under it, which keeps their finer position.
         _, rows, columns, _ = deep.shape
-        fine = fine.reshape(-1, rows, 2, columns, 2 * fine.shape[-1]).transpose(2, 3).flatten(3)
-        return torch.cat([fine, middle, deep], -1)
+        under = fine.reshape(-1, rows, 2, columns, 2 * fine.shape[-1]).transpose(2, 3).flatten(3)
+        return torch.cat([under, middle, deep], -1), fine, finest

@@ -1,41 +1,48 @@
-"""The batched start and step functions. They keep no state: it goes in and comes out."""
+"""`fast` behind the seam, on the runtime that suits the device."""
 
-from typing import Protocol
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from gatrack.errors import ModelFileError
-from gatrack_model.fast.cpu_network import CpuNetwork
-from gatrack_model.fast.network import CROP_SIZE, FastNetwork, Nodes, Template, node_positions
+from gatrack_model.fast import steps
+from gatrack_model.fast.cpu_graph import CpuGraph
+from gatrack_model.fast.network import CROP_SIZE, FastNetwork
 from gatrack_model.marks import Prompt
 from gatrack_model.model_file import ModelFile
 from gatrack_model.motion import Rules
 from gatrack_model.seam import Outputs, State
 
+# Less context than in training, at the same zoom: a quarter cheaper, and no less accurate.
+_SERVED_CROP_SIZE = 192
 RULES = Rules(
-    CROP_SIZE,
+    _SERVED_CROP_SIZE,
+    context=_SERVED_CROP_SIZE / CROP_SIZE,
     min_window_side=24,
-    lose_below=0.2,
-    regain_nearby_above=0.35,
-    regain_afar_above=0.6,
+    lose_below=0.1,
+    regain_nearby_above=0.55,
+    regain_afar_above=0.65,
+    second_look_above=0.05,
     size_rate=0.6,
+    lost_widening=2.7,
+    sweeps_per_return=5,
+    sweep_pitch=0.85,
+    searches_per_frame=2,
 )
-# How a node's score is discounted for a change of size, and for distance from the expected place.
-SIZE_PENALTY = 0.25
-DISTANCE_PENALTY = 0.6
-DISTANCE_SIGMA_PX = 45.0
-# Below this score from the first frame's nodes, recent ones get this vote. A frame that scores
-# above the last replaces them.
-UNSURE_BELOW = 0.6
-RECENT_VOTE = 0.5
-RECENT_MIN_SCORE = 0.55
+# Version 1 files lack these parts. Fresh ones have no effect, since their outputs start at zero.
+_ADDED_IN_VERSION_2 = (
+    "recall.",
+    "from_recall.",
+    "detail_to_appearance.",
+    "content_to_appearance.",
+    "appearance_norm.",
+    "to_corner_evidence.",
+    "corners.",
+)
 
-
-class Network(Protocol):
-    def encode(self, crops: Tensor) -> Nodes: ...
-    def template(self, nodes: Nodes, boxes: Tensor) -> Template: ...
-    def locate(self, nodes: Nodes, template: Template) -> tuple[Tensor, Tensor]: ...
+Function = Callable[..., tuple[Tensor, ...]]
 
 
 class FastModel:
@@ -44,85 +51,47 @@ class FastModel:
     masks = False
     point_starts = False
 
-    def __init__(self, network: Network, device: torch.device, half_precision: bool = False):
+    def __init__(self, start: Function, step: Function, device: torch.device) -> None:
         self.device = device
-        self._network = network
-        self._half_precision = half_precision
-        self._positions = node_positions().to(device)
+        self._start = start
+        self._step = step
 
     def start(self, crops: Tensor, prompts: list[Prompt]) -> Outputs:
-        detections = _detections_of(prompts, self.device)
-        boxes = detections[:, :4].contiguous()
-        with self._precision():
-            nodes = self._network.encode(crops)
-            state = self._network.template(nodes, boxes)._asdict() | _as_recent(nodes, boxes)
-        return Outputs(detections, {name: part.float() for name, part in state.items()})
+        boxes = [prompt.box for prompt in prompts if prompt.box]
+        rows = [(*box.center, box.width, box.height, 1) for box in boxes]
+        detections = torch.tensor(rows, dtype=torch.float32, device=self.device)
+        state = (part.float() for part in self._start(crops, detections[:, :4].contiguous()))
+        return Outputs(detections, dict(zip(steps.STATE_PARTS, state, strict=True)))
 
     def step(self, crops: Tensor, priors: Tensor, state: State) -> Outputs:
-        network = self._network
-        with self._precision():
-            nodes = network.encode(crops)
-            logits, boxes = network.locate(
-                nodes, Template(*map(state.__getitem__, Template._fields))
-            )
-            scores, discount = logits.sigmoid(), _discount(boxes, priors)
-            unsure = scores.gather(1, (scores * discount).argmax(1, keepdim=True)) < UNSURE_BELOW
-            # A CPU skips a vote that no row needs. A GPU would lose more by waiting to find out.
-            if self.device.type != "cpu" or unsure.any():
-                recent = Nodes(state["recent_keys"], state["recent_content"])
-                # They vote on the position alone: sizes taught by our own boxes would drift.
-                votes, _ = network.locate(nodes, network.template(recent, state["recent_box"]))
-                scores = scores.lerp(votes.sigmoid(), RECENT_VOTE * unsure)
-        box, score = self._choose(scores, boxes, discount)
-        adapt = score * priors[:, 5:6] > RECENT_MIN_SCORE
-        changes = {
-            name: torch.where(adapt.view(-1, *[1] * (new.ndim - 1)), new, state[name])
-            for name, new in _as_recent(nodes, box).items()
-        }
-        return Outputs(torch.cat([box, score], 1), changes)
-
-    def _precision(self) -> torch.autocast:
-        # Autocast's cache of weights would hold memory that belongs to a captured graph.
-        return torch.autocast(
-            self.device.type, torch.float16, self._half_precision, cache_enabled=False
-        )
-
-    def _choose(self, scores: Tensor, boxes: Tensor, discount: Tensor) -> tuple[Tensor, Tensor]:
-        """The likeliest node's box, averaged with those of its neighbours, and its score."""
-        best = (scores * discount).argmax(1)
-        beside = (self._positions - self._positions[best][:, None]).abs().amax(-1) <= 16
-        weights = scores.square() * beside + 1e-12 * beside
-        box = (weights[..., None] * boxes).sum(1) / weights.sum(1, keepdim=True)
-        return box, (scores * beside).amax(1, keepdim=True)
+        detections, *changes = self._step(crops, priors, *map(state.__getitem__, steps.STATE_PARTS))
+        return Outputs(detections, dict(zip(steps.CHANGING_PARTS, changes, strict=True)))
 
 
-def _detections_of(prompts: list[Prompt], device: torch.device) -> Tensor:
-    """The prompts' own boxes, with a score of 1."""
-    boxes = [prompt.box for prompt in prompts if prompt.box]
-    rows = [(*box.center, box.width, box.height, 1) for box in boxes]
-    return torch.tensor(rows, dtype=torch.float32, device=device)
-
-
-def _discount(boxes: Tensor, priors: Tensor) -> Tensor:
-    expected, locality = priors[:, None, :4], priors[:, 4:5]
-    resizing = (boxes[..., 2:] / expected[..., 2:]).log().abs().sum(-1)
-    distance = (boxes[..., :2] - expected[..., :2]).square().sum(-1)
-    remoteness = 1 - torch.exp(distance / (-2 * DISTANCE_SIGMA_PX**2))
-    return torch.exp(-SIZE_PENALTY * resizing) * (1 - DISTANCE_PENALTY * locality * remoteness)
-
-
-def _as_recent(nodes: Nodes, boxes: Tensor) -> State:
-    """Most recent nodes are replaced before they ever vote, so they are kept unlabelled."""
-    return {"recent_keys": nodes.keys, "recent_content": nodes.content, "recent_box": boxes}
+def load_weights(network: FastNetwork, file: ModelFile) -> None:
+    """`network` must be untrained."""
+    weights = {name: torch.from_numpy(weight) for name, weight in file.weights.items()}
+    if file.format_version == 1:
+        fresh = network.state_dict()
+        weights |= {name: fresh[name] for name in fresh if name.startswith(_ADDED_IN_VERSION_2)}
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ModelFileError(f"{file.name} does not fit the fast network: {error}") from error
 
 
 def load_network(file: ModelFile) -> FastNetwork:
     network = FastNetwork()
-    try:
-        network.load_state_dict({name: torch.from_numpy(w) for name, w in file.weights.items()})
-    except RuntimeError as error:
-        raise ModelFileError(f"{file.name} does not fit the fast network: {error}") from error
+    load_weights(network, file)
     return network.requires_grad_(False).eval()
+
+
+def in_pytorch(network: FastNetwork, device: torch.device, half_precision: bool) -> FastModel:
+    network.to(device)
+    # Autocast's cache of weights would hold memory that belongs to a captured graph.
+    precision = torch.autocast(device.type, torch.float16, half_precision, cache_enabled=False)
+    start, step = (partial(precision(function), network) for function in (steps.start, steps.step))
+    return FastModel(start, step, device)
 
 
 def load_model(
@@ -132,6 +101,7 @@ def load_model(
     network = load_network(file)
     # On a CPU the runtime has the cores, and a second pool of threads would contend for them.
     torch.set_num_threads(1)
-    if device.type == "cpu":
-        return FastModel(CpuNetwork(file, threads), device)
-    return FastModel(network.to(device), device, bool(half_precision))
+    if device.type != "cpu":
+        return in_pytorch(network, device, bool(half_precision))
+    start, step = (CpuGraph(name, network, threads) for name in ("start", "step"))
+    return FastModel(start, step, device)

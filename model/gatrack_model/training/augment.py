@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
-from gatrack_model.crops import search_side, warp
+from gatrack_model.crops import PADDING_BGR, search_side, warp
 from gatrack_model.fast.network import CROP_SIZE
 from gatrack_model.training.sources import Sighting
 
@@ -91,6 +91,29 @@ def draw_sprite(
     return Sprite(np.ascontiguousarray(drawn[..., :3], np.uint8), np.asarray(alpha, np.float32))
 
 
+def cover(rng: Generator, crop: Pixels, area: Box, texture: Pixels) -> None:
+    """Hide all of `area` behind a block, a post or a blob of `texture`."""
+    shape, outline = rng.integers(3), _ROUNDED_SQUARE * rng.uniform(1.2, 1.5, (len(_ANGLES), 1))
+    if shape:
+        outline = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (1, 1 if shape == 1 else 20)
+    mask = np.zeros(crop.shape[:2], np.float32)
+    corners = outline * (area.width / 2, area.height / 2) + area.center
+    cv2.fillPoly(mask, [np.round(corners).astype(np.int32)], (1,))
+    alpha = cv2.blur(mask, (int(rng.choice((1, 3, 5))),) * 2)
+    crop[:] = cv2.blendLinear(texture, crop, alpha, 1 - alpha)
+
+
+def end_frame(rng: Generator, crop: Pixels, box: Box, beyond: float) -> Box | None:
+    """Put an edge of the frame across the box, with this share of it outside. Gives the rest."""
+    axis, near = int(rng.integers(2)), rng.random() < 0.5
+    edge = box[axis] + box[axis + 2] * (beyond if near else 1 - beyond)
+    edge = min(max(round(edge), 0), CROP_SIZE)
+    crop.swapaxes(0, 1 - axis)[np.s_[:edge] if near else np.s_[edge:]] = PADDING_BGR
+    inside = [-CROP_SIZE, -CROP_SIZE, 2 * CROP_SIZE, 2 * CROP_SIZE]
+    inside[axis if near else axis + 2] = edge
+    return box.intersection(Box.from_xyxy(*inside))
+
+
 def recolour(image: Pixels, mixing: Matrix) -> Pixels:
     """Mix the three colour channels; a fourth stays as it is."""
     full = np.eye(image.shape[2])
@@ -106,14 +129,18 @@ def random_palette(rng: Generator) -> Matrix:
     return np.eye(3)[rng.permutation(3)] if choice < 0.35 else np.eye(3)
 
 
-def degrade(rng: Generator, crop: Pixels, palette: Matrix, resolution: float) -> Pixels:
-    """Lighting, blur, lost resolution and compression, as they vary between frames."""
+def random_lighting(rng: Generator, palette: Matrix) -> Matrix:
+    """A 3x4 transform of colours."""
     strength = 2.2 if rng.random() < 0.2 else 0.8
     tint = np.exp(rng.normal(0, 0.04 * strength, 3 if palette.max() == 1 else 1))
     gain, contrast = np.exp(rng.normal(0, (0.18 * strength, 0.12 * strength)))
     mixing = palette * (gain * contrast * tint).reshape(-1, 1)
-    offset = np.full(3, 115 * gain * (1 - contrast))
-    image: cv2.typing.MatLike = cv2.transform(crop, np.column_stack([mixing, offset]))
+    return np.column_stack([mixing, np.full(3, 115 * gain * (1 - contrast))])
+
+
+def degrade(rng: Generator, crop: Pixels, lighting: Matrix, resolution: float) -> Pixels:
+    """Lighting, blur, lost resolution and compression, as they vary between frames."""
+    image: cv2.typing.MatLike = cv2.transform(crop, lighting)
     if rng.random() < 0.15:
         kernel = np.zeros((11, 11), np.float32)
         dx, dy = (int(reach) for reach in rng.integers(-5, 6, 2))

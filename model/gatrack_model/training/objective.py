@@ -6,29 +6,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gatrack_model.fast.network import FastNetwork, Nodes, Template
+from gatrack_model.fast.network import Candidates, FastNetwork, Nodes, Recent, Template
 from gatrack_model.training.sampler import VIEWS, Batch
 
 
 class Prediction(NamedTuple):
-    logits: Tensor
-    boxes: Tensor
+    candidates: Candidates
+    box: Tensor
+    logit: Tensor
     true_boxes: Tensor
     present: Tensor
 
 
 def predict(network: FastNetwork, batch: Batch) -> Prediction:
-    """Pair each object's views in three ways, so that every backbone pass teaches twice."""
+    """Each object is searched for three times: with no recent view, and with each of two."""
     nodes = network.encode(batch.crops.flatten(0, 1))
-    views = [Nodes(*(part[index::VIEWS] for part in nodes)) for index in range(VIEWS)]
-    first, second = (network.template(views[i], batch.boxes[:, i]) for i in (0, 1))
-    templates = Template(*map(torch.cat, zip(first, first, second, strict=True)))
-    searched = (1, 2, 2)
-    searches = Nodes(*map(torch.cat, zip(*(views[i] for i in searched), strict=True)))
+    firsts = torch.arange(0, len(nodes.keys), VIEWS, device=nodes.keys.device)
+    template = network.template(Nodes(*(part[::VIEWS] for part in nodes)), batch.boxes[:, 0])
+    template = Template(*(torch.cat([part] * 3) for part in template))
+    searched = torch.cat([firsts + 2, firsts + 2, firsts + 1])
+    recalled = torch.cat([firsts, firsts + 1, firsts + 2 * batch.memorable])
+    searches = Nodes(*(part.index_select(0, searched) for part in nodes))
+    recent = Recent(nodes.keys.index_select(0, recalled), batch.believed.flatten(0, 1)[recalled])
+    candidates = network.locate(searches, template, recent)
     return Prediction(
-        *network.locate(searches, templates),
-        torch.cat([batch.boxes[:, i] for i in searched]),
-        torch.cat([batch.present[:, i] for i in searched]),
+        candidates,
+        *network.sharpen(searches, template, candidates, candidates.logits),
+        batch.boxes.flatten(0, 1)[searched],
+        batch.present.flatten()[searched],
     )
 
 
@@ -43,10 +48,10 @@ def overlaps(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def loss_and_overlap(prediction: Prediction, positions: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss, and the mean IoU of the best-scoring box where the object is present."""
-    logits, boxes, truth, present = prediction
+    """The loss, and the mean IoU before and after the corner stage where there is an object."""
+    (logits, boxes, _), final_box, final_logit, truth, present = prediction
     truth = truth[:, None]
-    objects = present.sum()
+    objects = present.sum().clamp(min=1)
     # A radius over half the stride gives even the thinnest object a node.
     distance = (positions - truth[..., :2]) / (truth[..., 2:] * 0.25).clamp(min=10)
     central = (distance.abs().amax(-1) <= 1) & present[:, None]
@@ -60,4 +65,12 @@ def loss_and_overlap(prediction: Prediction, positions: Tensor) -> tuple[Tensor,
     box = (weights * (1 - generalised)).sum() / objects
 
     chosen = iou.detach().gather(1, logits.argmax(1, keepdim=True))[:, 0]
-    return 1.5 * focal + 0.3 * position + 3 * box, (chosen * present).sum() / objects
+    final_iou, final_generalised = overlaps(final_box, truth[:, 0])
+    # The corners of a box on something else are out of the stage's sight.
+    on_target = present & (chosen > 0.3)
+    corners = ((1 - final_generalised) * on_target).sum() / on_target.sum().clamp(min=1)
+    final_iou = final_iou.detach() * present
+    score = functional.binary_cross_entropy_with_logits(final_logit[:, 0], final_iou)
+
+    loss = 1.5 * focal + 0.3 * position + 2.5 * box + 2 * corners + score
+    return loss, torch.stack([chosen * present, final_iou]).sum(1) / objects

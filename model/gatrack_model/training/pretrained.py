@@ -49,6 +49,6 @@ def load_imagenet(backbone: Backbone, source: str) -> None:
 @torch.no_grad()
 def standardise_features(network: FastNetwork, crops: Tensor) -> None:
     """Give each backbone channel zero mean and unit variance on these crops."""
-    deviation, mean = torch.std_mean(network.backbone(crops).flatten(0, 2), 0)
+    deviation, mean = torch.std_mean(network.backbone(crops)[0].flatten(0, 2), 0)
     network.feature_scale.copy_(1 / (deviation + 1e-3))
     network.feature_shift.copy_(-mean * network.feature_scale)

@@ -50,6 +50,8 @@ class Recipe(_Table):
     weight_decay: NonNegativeFloat = 0.05
     backbone: str = "timm/mobilenetv3_large_100.ra_in1k"
     """A Hugging Face name or a safetensors file; empty for random weights."""
+    start_from: str = ""
+    """A model file, or "fast", to go on training in place of `backbone`."""
     bfloat16: bool = False
     """About twice as fast on hardware that has it, and far slower elsewhere."""
     stills: tuple[StillsSource, ...] = ()

@@ -1,46 +1,42 @@
-"""Drawing three views of one object: a template and two searches, the last sometimes empty."""
+"""Batches: scenes drawn from the recipe's sources, with what befalls objects in real footage."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
-from gatrack.errors import DatasetError
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels, read_image
-from gatrack_model.crops import warp
 from gatrack_model.fast.network import CROP_SIZE
-from gatrack_model.training import augment
-from gatrack_model.training.augment import Matrix, Sprite
+from gatrack_model.training import augment, scenes
 from gatrack_model.training.recipe import Recipe
-from gatrack_model.training.sources import Sighting, read_stills, read_tracks
+from gatrack_model.training.scenes import Plot, View, around, pick
+from gatrack_model.training.sources import Sighting, read_tracks
 
 VIEWS = 3
-_ABSENT_SHARE = 0.22
-_REBOXED_SHARE = 0.3
-_MIN_SPRITE_SIZE = 28
-_MIRROR = np.diag([-1.0, 1.0])
-_CROP = Box(0, 0, CROP_SIZE, CROP_SIZE)
-_CROP_SHAPE = (CROP_SIZE, CROP_SIZE, 3)
-
-View = tuple[Pixels, Box | None]
-T = TypeVar("T")
+_SOON_SHARE = 0.7
+_GONE_SHARE = 0.2
+_HIDDEN_SHARE = 0.09
+_WIDE_SHARE = 0.16
+_MISTAKEN_SHARE = 0.1
+# The shares of objects with 0, 1 and 2 views of a stranger, in each third of a run. Two teach the
+# network that a recent view can lie; kept up to the end, they make it drop targets that change.
+_STRANGER_SHARES = (None, (0.84, 0.08, 0.08), (0.865, 0.12, 0.015))
 
 
 class Batch(NamedTuple):
     crops: Tensor  # (objects, VIEWS, CROP_SIZE, CROP_SIZE, 3) uint8
     boxes: Tensor  # (objects, VIEWS, 4) centre and size
+    believed: Tensor  # (objects, VIEWS, 4), the boxes as a tracker might have found them
     present: Tensor  # (objects, VIEWS) bool
+    memorable: Tensor  # (objects,) bool: whether a tracker would keep the last view as recent
 
 
 class Batches(Dataset[Batch]):
@@ -48,28 +44,19 @@ class Batches(Dataset[Batch]):
 
     def __init__(self, recipe: Recipe, cache: Path) -> None:
         self._recipe = recipe
-        self._draws: list[Callable[[Generator], list[View]]] = []
+        self._draws: list[Callable[[Generator, Plot], list[View]]] = []
         self._backgrounds: list[Path] = []
         self._sprites: list[Sighting] = []
         shares = []
         for stills in recipe.stills:
-            sightings = read_stills(stills)
-            sprites = [s for s in sightings if s.polygons and s.size >= _MIN_SPRITE_SIZE]
-            if stills.paste_share and not sprites:
-                raise DatasetError(f"{stills.annotations} has no polygons for its paste_share")
-            by_category = defaultdict(list)
-            for sprite in sprites:
-                by_category[sprite.category].append(sprite)
-            # Tiny objects are blurred, and the crop around a huge one is mostly padding.
-            weights = np.cumsum([min(s.size / 48, 1, 90 / s.size) ** 2 for s in sightings])
-            self._draws.append(partial(self._still, sightings, weights / weights[-1]))
-            self._draws.append(partial(self._pasted, sprites, by_category))
+            photos = scenes.Photos(stills)
+            self._draws += [photos.still, partial(photos.pasted, self._backgrounds)]
             shares += [stills.share, stills.paste_share]
-            self._sprites += sprites
-            self._backgrounds += dict.fromkeys(sighting.image for sighting in sightings)
+            self._sprites += photos.sprites
+            self._backgrounds += photos.images
         for index, sequences in enumerate(recipe.sequences):
             tracks = list(read_tracks(sequences, cache / str(index)))
-            self._draws.append(partial(self._filmed, tracks))
+            self._draws.append(partial(scenes.filmed, tracks))
             shares.append(sequences.share)
         self._shares = np.array(shares) / sum(shares)
 
@@ -78,145 +65,98 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng((self._recipe.seed, step))
-        count = self._recipe.objects_per_step
-        views = [view for _ in range(count) for view in self._object(rng)]
-        boxes = [(*box.center, box.width, box.height) if box else (0, 0, 1, 1) for _, box in views]
+        shares = _STRANGER_SHARES[min(3 * step // self._recipe.steps, 2)]
+        objects = [self._object(rng, shares) for _ in range(self._recipe.objects_per_step)]
+        batch: Batch = default_collate(objects)
+        return batch
+
+    def _object(self, rng: Generator, stranger_shares: tuple[float, ...] | None) -> Batch:
+        plot = Plot(*(rng.random() < share for share in (_SOON_SHARE, _GONE_SHARE, _WIDE_SHARE)))
+        if stranger_shares and (strangers := int(rng.choice(3, p=stranger_shares))):
+            plot = Plot(soon=True, gone=False, wide=False, strangers=strangers)
+        views = self._draws[rng.choice(len(self._draws), p=self._shares)](rng, plot)
+        palette, mirrored = augment.random_palette(rng), rng.random() < 0.5
+        lightings = [augment.random_lighting(rng, palette) for _ in views]
+        if plot.soon:
+            lightings[2] = 0.7 * lightings[1] + 0.3 * lightings[2]
+        resolution = rng.uniform(0.15, 0.7) if rng.random() < 0.22 else 1
+        crops, boxes, believed = [], [], []
+        for index, (crop, box, decoy) in enumerate(views):
+            stranger = None if box else decoy
+            hidden = index == 2 and not plot.wide and rng.random() < _HIDDEN_SHARE
+            if box:
+                box = (
+                    self._hide(rng, crop, box) if hidden else self._obstruct(rng, crop, box, index)
+                )
+            own_resolution = rng.uniform(0.25, 0.8) if rng.random() < 0.12 else resolution
+            if index == 2 and plot.wide:
+                own_resolution = min(2 * own_resolution, 1)
+            crop = augment.degrade(rng, crop, lightings[index], own_resolution)
+            crops.append(cv2.flip(crop, 1) if mirrored else crop)
+            boxes.append(box)
+            believed.append(_believed(rng, box, decoy) if index and box else box or stranger)
         return Batch(
-            torch.from_numpy(np.stack([crop for crop, _ in views])).view(
-                count, VIEWS, *_CROP_SHAPE
-            ),
-            torch.tensor(boxes, dtype=torch.float32).view(count, VIEWS, 4),
-            torch.tensor([box is not None for _, box in views]).view(count, VIEWS),
+            torch.from_numpy(np.stack(crops)),
+            _as_tensor(boxes, mirrored),
+            _as_tensor(believed, mirrored),
+            torch.tensor([box is not None for box in boxes]),
+            torch.tensor(believed[2] is not None and not plot.wide),
         )
 
-    def _object(self, rng: Generator) -> list[View]:
-        views = self._draws[rng.choice(len(self._draws), p=self._shares)](rng)
-        palette, mirrored = augment.random_palette(rng), rng.random() < 0.5
-        resolution = rng.uniform(0.2, 0.7) if rng.random() < 0.2 else 1
-        finished: list[View] = []
-        for index, (crop, box) in enumerate(views):
-            if box and rng.random() < (0.25 if index else 0.04):
-                self._occlude(rng, crop, box)
-            own_resolution = rng.uniform(0.25, 0.8) if rng.random() < 0.12 else resolution
-            crop = augment.degrade(rng, crop, palette, own_resolution)
-            if mirrored:
-                crop = np.asarray(cv2.flip(crop, 1), np.uint8)
-                box = box._replace(x=CROP_SIZE - box.x - box.width) if box else None
-            finished.append((crop, box))
-        return finished
+    def _hide(self, rng: Generator, crop: Pixels, box: Box) -> Box | None:
+        """The surroundings stay, so they must not be taken as proof of the object."""
+        if rng.random() < 0.25:
+            return augment.end_frame(rng, crop, box, rng.uniform(1.05, 1.4))
+        width, height = rng.uniform(1, 1.6, 2) * box[2:]
+        area = Box.from_center(box.center, width, height)
+        augment.cover(rng, crop, area, self._texture(rng, crop, box))
+        return None
 
-    def _still(self, sightings: list[Sighting], shares: Matrix, rng: Generator) -> list[View]:
-        sighting = sightings[int(np.searchsorted(shares, rng.random()))]
-        image = read_image(sighting.image)
-        if rng.random() < _REBOXED_SHARE:
-            sighting = _reboxed(rng, sighting)
-        return [self._framed(rng, image, sighting, index, 1.0) for index in range(VIEWS)]
+    def _obstruct(self, rng: Generator, crop: Pixels, box: Box, index: int) -> Box:
+        """As the benchmarks label it, a box stays whole behind things, but ends with the frame."""
+        chance = rng.random() / (0.3 if index else 0.05)
+        if chance < 0.15:
+            return augment.end_frame(rng, crop, box, rng.uniform(-0.3, 0.5)) or box
+        if chance < 0.4:
+            side = pick(rng, (-1, 1)) * rng.uniform(0.55, 0.95) * box.width
+            area = box._replace(x=box.x + side, y=box.y + rng.uniform(-0.5, 0.5) * box.height)
+            augment.cover(rng, crop, area, self._texture(rng, crop, box))
+        elif chance < 1 and self._sprites:
+            scale = rng.uniform(0.6, 1.2) * min(box.area**0.5 / 50, 1)
+            center = box.center + around(rng, rng.uniform(0.4, 0.8)) * box[2:]
+            scenes.random_sprite(rng, self._sprites, scale).paste(crop, Point(*center))
+        return box
 
-    def _filmed(self, tracks: list[list[Sighting]], rng: Generator) -> list[View]:
-        track = _pick(rng, tracks)
-        first, reach = int(rng.integers(len(track))), _pick(rng, (15, 60, 200))
-        nearby = track[max(0, first - reach) : first + reach]
-        sightings = [track[first], *(_pick(rng, nearby) for _ in range(VIEWS - 1))]
-        return [self._framed(rng, read_image(s.image), s, i, 0.4) for i, s in enumerate(sightings)]
-
-    def _framed(
-        self, rng: Generator, image: Pixels, sighting: Sighting, index: int, strength: float
-    ) -> View:
-        """A view of an object where it was photographed."""
-        pose = augment.random_pose(rng, strength)
-        if index and rng.random() < 0.2 * strength:
-            pose = pose @ _MIRROR
-        center, scale = _framing(rng, index)
-        if _is_absent(rng, index):
-            # Try for a crop of the same scene that just misses the object.
-            for _ in range(6):
-                away = _around(rng, _CROP.center, rng.uniform(150, 230))
-                matrix, box = augment.place(sighting, pose, away, scale)
-                x, y = np.linalg.solve(matrix[:, :2], _CROP.center - matrix[:, 2])
-                if not box.intersection(_CROP) and 0 < x < image.shape[1] and 0 < y < len(image):
-                    return warp(image, matrix, CROP_SIZE), None
-        matrix, box = augment.place(sighting, pose, center, scale)
-        return warp(image, matrix, CROP_SIZE), box
-
-    def _pasted(
-        self, sprites: list[Sighting], by_category: dict[int, list[Sighting]], rng: Generator
-    ) -> list[View]:
-        """An object that moves against its background, among others of its kind."""
-        target = _pick(rng, sprites)
-        cutout = augment.cut_out(read_image(target.image), target)
-        others = []
-        for _ in range(rng.integers(1, 4)):
-            other = target if rng.random() < 0.2 else _pick(rng, by_category[target.category])
-            if other is not target:
-                others.append((augment.cut_out(read_image(other.image), other), other))
-            else:
-                tint = np.diag(np.exp(rng.permutation([-0.45, 0, 0.3])))
-                others.append((augment.recolour(cutout, tint), target))
-        scene = read_image(_pick(rng, self._backgrounds))
-        views: list[View] = []
-        for index in range(VIEWS):
-            if index and rng.random() < 0.5:
-                scene = read_image(_pick(rng, self._backgrounds))
-            crop = _backdrop(rng, scene)
-            center, scale = _framing(rng, index)
-            for pixels, other in others:
-                if rng.random() < 0.7:
-                    sprite = _moved(rng, pixels, other, scale * rng.uniform(0.7, 1.3))
-                    sprite.paste(crop, _around(rng, center, rng.uniform(30, 110)))
-            absent = _is_absent(rng, index)
-            box = None if absent else _moved(rng, cutout, target, scale).paste(crop, center)
-            views.append((crop, box))
-        return views
-
-    def _occlude(self, rng: Generator, crop: Pixels, box: Box) -> None:
-        """Hide part of the object. Its box stays whole, as the benchmarks label it."""
-        if not self._sprites:
-            return
-        occluder = _pick(rng, self._sprites)
-        cutout = augment.cut_out(read_image(occluder.image), occluder)
-        dx, dy = _around(rng, Point(0, 0), rng.uniform(0.4, 0.8))
-        center = Point(box.center.x + dx * box.width, box.center.y + dy * box.height)
-        _moved(rng, cutout, occluder, rng.uniform(0.6, 1.2)).paste(crop, center)
+    def _texture(self, rng: Generator, crop: Pixels, box: Box) -> Pixels:
+        """A plain colour, another photo, or a corner of this crop that is far from the object."""
+        choice = rng.random()
+        if choice < 0.2:
+            return np.full_like(
+                crop, (rng.uniform(0, 215) + rng.uniform(0, 40, 3)).astype(np.uint8)
+            )
+        if choice < 0.65 and self._backgrounds:
+            source = read_image(pick(rng, self._backgrounds))
+        else:
+            side = CROP_SIZE // 3
+            rows, columns = (
+                np.s_[:side] if at > CROP_SIZE / 2 else np.s_[-side:] for at in box.center[::-1]
+            )
+            source = cv2.repeat(crop[rows, columns], 2, 2).astype(np.uint8)
+        return np.asarray(cv2.resize(source, (CROP_SIZE, CROP_SIZE)), np.uint8)
 
 
-def _pick(rng: Generator, items: Sequence[T]) -> T:
-    return items[int(rng.integers(len(items)))]
+def _believed(rng: Generator, box: Box, decoy: Box | None) -> Box:
+    """So rough in size that the network cannot copy it, and now and then on the wrong thing."""
+    if rng.random() < _MISTAKEN_SHARE:
+        shift = around(rng, rng.uniform(0.4, 1.3)) * box[2:]
+        box = decoy or Box.from_center(Point(*(box.center + shift)), box.width, box.height)
+    center = box.center + rng.normal(0, 0.09, 2) * box[2:]
+    width, height = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.15, 2)) * box[2:]
+    return Box.from_center(Point(*center), width, height)
 
 
-def _reboxed(rng: Generator, sighting: Sighting) -> Sighting:
-    """Users mark parts of objects and draw loose boxes; the network must keep to their choice."""
-    box = sighting.box
-    left, top, right, bottom = rng.uniform(-0.12, 0.28, 4) * (2 * box[2:])
-    part = Box(box.x + left, box.y + top, box.width - left - right, box.height - top - bottom)
-    return replace(sighting, box=part, polygons=())
-
-
-def _is_absent(rng: Generator, index: int) -> bool:
-    return index == VIEWS - 1 and rng.random() < _ABSENT_SHARE
-
-
-def _around(rng: Generator, center: Point, distance: float) -> Point:
-    angle = rng.uniform(0, 2 * math.pi)
-    return Point(center.x + distance * math.cos(angle), center.y + distance * math.sin(angle))
-
-
-def _framing(rng: Generator, index: int) -> tuple[Point, float]:
-    """Where the object sits and how large: a template is framed well, a search is not."""
-    reach, spread = (_pick(rng, (0.12, 0.25, 0.4)), 0.2) if index else (0.015, 0.04)
-    x, y = CROP_SIZE * (0.5 + rng.uniform(-reach, reach, 2))
-    return Point(x, y), math.exp(spread * np.clip(rng.normal(), -2.5, 2.5))
-
-
-def _moved(rng: Generator, cutout: Pixels, sighting: Sighting, scale: float) -> Sprite:
-    pose = augment.random_pose(rng, 2.2 if rng.random() < 0.2 else 0.9)
-    if rng.random() < 0.15:
-        pose = pose @ _MIRROR
-    return augment.draw_sprite(rng, cutout, sighting, pose, scale, _pick(rng, (0, 2.5, 4.5)))
-
-
-def _backdrop(rng: Generator, scene: Pixels) -> Pixels:
-    height, width = scene.shape[:2]
-    side = min(height, width) * rng.uniform(0.5, 1)
-    # Reaching a little past the edge shows the padding that targets near a border have.
-    left, top = rng.uniform(-0.1 * side, (width - 0.9 * side, height - 0.9 * side))
-    return warp(scene, np.array([[1, 0, -left], [0, 1, -top]]) * (CROP_SIZE / side), CROP_SIZE)
+def _as_tensor(boxes: list[Box | None], mirrored: bool) -> Tensor:
+    rows = [(*box.center, box.width, box.height) if box else (0, 0, 1, 1) for box in boxes]
+    return torch.tensor(
+        [(CROP_SIZE - x if mirrored else x, *rest) for x, *rest in rows], dtype=torch.float32
+    )

@@ -11,7 +11,9 @@ from tqdm import tqdm
 
 from gatrack.errors import ConfigurationError
 from gatrack_model.fast.backbone import FIRST_STRIDE_16_STAGE
+from gatrack_model.fast.model import load_weights
 from gatrack_model.fast.network import FastNetwork
+from gatrack_model.model_file import read_model_file
 from gatrack_model.training.objective import loss_and_overlap, predict
 from gatrack_model.training.pretrained import load_imagenet, standardise_features
 from gatrack_model.training.recipe import Recipe
@@ -19,6 +21,7 @@ from gatrack_model.training.sampler import Batch, Batches
 
 CHECKPOINT_NAME = "checkpoint.pt"
 _CHECKPOINT_INTERVAL_S = 60
+_PROGRESS = "loss {:.3f}, IoU {:.3f}, with corners {:.3f}"
 
 
 class Trainer:
@@ -35,7 +38,9 @@ class Trainer:
         if resuming:
             self._resume()
         self._batches = Batches(recipe, folder / "frames")
-        if not resuming:
+        if not resuming and recipe.start_from:
+            load_weights(self.network, read_model_file(recipe.start_from))
+        elif not resuming:
             if recipe.backbone:
                 load_imagenet(self.network.backbone, recipe.backbone)
             crops = torch.cat([self._batches[step].crops[:, 0] for step in range(8)])
@@ -49,16 +54,16 @@ class Trainer:
         loader = DataLoader(self._batches, None, sampler=steps, num_workers=workers)
         cv2.setNumThreads(0)  # Crops are too small to gain from threads.
         saved_at = time.monotonic()
-        recent = torch.zeros(2, device=self._device)
+        recent = torch.zeros(3, device=self._device)
         with tqdm(total=recipe.steps, initial=self.step, unit="step", mininterval=2) as progress:
             for count, drawn in enumerate(loader, 1):
                 batch = Batch(*(part.to(self._device) for part in drawn))
                 with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bfloat16):
                     prediction = predict(self.network, batch)
-                loss, overlap = loss_and_overlap(prediction, self.network.positions)
+                loss, overlaps = loss_and_overlap(prediction, self.network.positions)
                 self._descend(loss)
-                recent.lerp_(torch.stack([loss.detach(), overlap]), max(1 / count, 0.01))
-                progress.set_postfix_str("loss {:.3f}, IoU {:.3f}".format(*recent), refresh=False)
+                recent.lerp_(torch.cat([loss.detach()[None], overlaps]), max(1 / count, 0.01))
+                progress.set_postfix_str(_PROGRESS.format(*recent), refresh=False)
                 progress.update()
                 if time.monotonic() - saved_at > _CHECKPOINT_INTERVAL_S:
                     self._save()
@@ -96,6 +101,11 @@ class Trainer:
             raise ConfigurationError(
                 f"{self._checkpoint} is damaged; delete it to train from the start"
             ) from error
+        if state["network"].keys() != self.network.state_dict().keys():
+            raise ConfigurationError(
+                f"{self._checkpoint} holds the network of another release; finish the run with "
+                "that release, and give its model.safetensors as start_from to train it further"
+            )
         recipe = self._recipe.model_dump(mode="json")
         if changed := [key for key, value in recipe.items() if state["recipe"].get(key) != value]:
             raise ConfigurationError(

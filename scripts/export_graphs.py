@@ -1,24 +1,23 @@
-"""Writing a trained network as a model file, with the graphs that the CPU runtime executes."""
+"""Writes the ONNX graphs that run `fast` on a CPU, from gatrack_model/fast/steps.py."""
 
 import logging
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 from onnxscript import optimizer
 from torch import Tensor, nn
 
-from gatrack_model.fast.network import CROP_SIZE, FastNetwork, Nodes, Template
-from gatrack_model.model_file import write_model_file
-
-_NODE_PARTS = len(Nodes._fields)
+from gatrack_model.fast import steps
+from gatrack_model.fast.cpu_graph import GRAPHS
+from gatrack_model.fast.model import RULES
+from gatrack_model.fast.network import FastNetwork
+from gatrack_model.motion import Prior
 
 
 class _Part(nn.Module):
-    """One of the network's methods, as a module over flat tensors."""
+    """A function of the network, as a module."""
 
     def __init__(self, network: FastNetwork, call: Callable[..., tuple[Tensor, ...]]) -> None:
         super().__init__()
@@ -26,31 +25,17 @@ class _Part(nn.Module):
         self._call = call
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._call(self.network, *tensors))
-
-
-def _template(network: FastNetwork, *tensors: Tensor) -> tuple[Tensor, ...]:
-    return network.template(Nodes(*tensors[:_NODE_PARTS]), tensors[-1])
-
-
-def _locate(network: FastNetwork, *tensors: Tensor) -> tuple[Tensor, ...]:
-    return network.locate(Nodes(*tensors[:_NODE_PARTS]), Template(*tensors[_NODE_PARTS:]))
+        return self._call(self.network, *tensors)
 
 
 @torch.no_grad()
-def export_model(weights: dict[str, Tensor], path: Path, provenance: dict[str, Any]) -> None:
+def main() -> None:
     network = FastNetwork()
-    network.load_state_dict(weights)
-    crops = torch.zeros(3, CROP_SIZE, CROP_SIZE, 3, dtype=torch.uint8)
-    boxes = torch.full((3, 4), 50.0)
-    nodes = network.encode(crops)
-    graphs = {
-        "encode": _graph(_Part(network, FastNetwork.encode), crops),
-        "template": _graph(_Part(network, _template), *nodes, boxes),
-        "locate": _graph(_Part(network, _locate), *nodes, *network.template(nodes, boxes)),
-    }
-    arrays = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    write_model_file(path, arrays, graphs, provenance)
+    crops = torch.zeros(3, RULES.crop_size, RULES.crop_size, 3, dtype=torch.uint8)
+    boxes, priors = torch.full((3, 4), 50.0), torch.ones(3, len(Prior._fields))
+    state = steps.start(network, crops, boxes)
+    (GRAPHS / "start.onnx").write_bytes(_graph(_Part(network, steps.start), crops, boxes))
+    (GRAPHS / "step.onnx").write_bytes(_graph(_Part(network, steps.step), crops, priors, *state))
 
 
 def _graph(part: _Part, *examples: Tensor) -> bytes:
@@ -91,3 +76,7 @@ def _graph(part: _Part, *examples: Tensor) -> bytes:
         item.ClearField("metadata_props")
     graph.ClearField("value_info")
     return bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Checks on the network's score, and when to learn from a crop.
+
+A target that turns or folds up comes to look nothing like its mark, but does so gradually, while
+one that is gone leaves a break. And a look-alike that turns up later is often of another colour.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gatrack_model import colours
+from gatrack_model.fast.corners import pool
+
+# Over this range of likeness to its last few frames, a target in sight earns up to this score.
+CONTINUITY = (0.74, 0.9)
+CONTINUITY_SCORE = 0.5
+_KEY_RATE = 0.3
+# That fades with each frame since the network was sure, or drift would be followed for ever.
+SURE_ABOVE = 0.5
+FADING = 0.995
+# A fall from sure to below this is a break, however alike the place still looks.
+BREAK_BELOW = 0.15
+# Over this range of likeness in colour, the most that a lost target can score goes from 0 to 1.
+RETURN_LIKENESS = (0.5, 0.85)
+_COLOUR_CELLS = 10
+# The score that makes a crop the recent one. It sinks while none reaches it, so that a lasting
+# change is learned, but a passing one is not.
+ADAPT_ABOVE, ADAPT_AT_LEAST_ABOVE = 0.65, 0.3
+SINKING = 0.95
+
+
+class Identity(NamedTuple):
+    usual_key: Tensor  # (batch, HEADS, 1, MATCH_KEY)
+    usual_colours: Tensor  # (batch, 2, ...), a record for each of `Seen.colours`
+    trust: Tensor  # (batch, 1)
+    adapt_above: Tensor  # (batch, 1)
+
+
+class Seen(NamedTuple):
+    """What lies in a box."""
+
+    key: Tensor
+    colours: Tensor
+    """As they are, and as they would be if the surroundings were of medium brightness."""
+
+    @classmethod
+    def of(cls, crops: Tensor, boxes: Tensor, key: Tensor) -> Self:
+        steps = torch.linspace(-0.9, 0.9, _COLOUR_CELLS, device=crops.device).square()
+        # The corners of a box are mostly background.
+        weights = (1 - steps - steps[:, None]).clamp(min=0).flatten()
+        cells = pool(crops.float(), 1, 0.5, boxes, _COLOUR_CELLS).transpose(1, 2)
+        margin = crops.shape[1] // 4
+        middle = crops[:, margin:-margin:4, margin:-margin:4].float()
+        gain = 110 / (middle.flatten(1).mean(1)[:, None, None] + 5)
+        both = torch.stack([cells, (gain * cells).clamp(max=255)], 1)
+        return cls(key.float(), colours.histogram(both, weights).float())
+
+
+def first(seen: Seen) -> Identity:
+    ones = torch.ones_like(seen.colours[:, 0, :1])
+    return Identity(seen.key.clone(), colours.first_record(seen.colours), ones, ADAPT_ABOVE * ones)
+
+
+def checked(score: Tensor, known: Identity, seen: Seen, in_sight: Tensor) -> Tensor:
+    continuity = (known.usual_key * seen.key).sum(-1).mean(1)
+    unbroken = (known.trust < 1) | (score >= BREAK_BELOW)
+    least = CONTINUITY_SCORE * known.trust * unbroken * _ramp(continuity, *CONTINUITY)
+    likeness = colours.likeness(known.usual_colours, seen.colours).amax(1, keepdim=True)
+    most = _ramp(likeness, *RETURN_LIKENESS)
+    return torch.where(in_sight, score.maximum(least), score.minimum(most))
+
+
+def adapts(known: Identity, score: Tensor, in_sight: Tensor) -> Tensor:
+    return in_sight & (score > known.adapt_above)
+
+
+def updated(
+    known: Identity, seen: Seen, own_score: Tensor, score: Tensor, in_sight: Tensor
+) -> Identity:
+    """`own_score` is the network's, and `score` the checked one."""
+    adapt = adapts(known, score, in_sight)
+    rate = _KEY_RATE * (in_sight & (score > ADAPT_AT_LEAST_ABOVE))[..., None, None]
+    sunk = (SINKING * known.adapt_above).clamp(min=ADAPT_AT_LEAST_ABOVE)
+    return Identity(
+        functional.normalize(known.usual_key + rate * (seen.key - known.usual_key), dim=-1),
+        colours.updated(known.usual_colours, seen.colours, adapt),
+        torch.where(own_score > SURE_ABOVE, 1, FADING * known.trust),
+        torch.where(adapt, ADAPT_ABOVE, sunk),
+    )
+
+
+def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp(0, 1)
