@@ -1,0 +1,34 @@
+"""A model as a tracker in this process, with the server's runner and motion but no transport."""
+
+from gatrack import Box
+from gatrack_model.marks import Mark
+from gatrack_model.motion import FrameSize, Motion
+from gatrack_server.runner import Runner, StartJob, StepJob
+
+
+class DirectTracker:
+    def __init__(self, model) -> None:
+        self._runner, self._rules = Runner(model, slots=1, max_batch=1), model.rules
+
+    def init(self, frame, box: Box) -> None:
+        self._size = FrameSize(*frame.shape[1::-1])
+        self._motion = Motion(box.intersection(self._size.box))
+        window = self._motion.window(self._size, self._rules)
+        prompt = Mark(self._motion.box).prompt(window, self._size)
+        self.remember(self._runner.start([StartJob(window.cut(frame), prompt)])[0].changes, True)
+
+    def update(self, frame) -> Box | None:
+        pursuit = self._motion.pursuit(self._size, self._rules)
+        search = next(pursuit)
+        try:
+            while True:
+                [found] = self._runner.step([StepJob(search.window.cut(frame), search.prior, 0)])
+                search = pursuit.send((found.box, found.score))
+        except StopIteration as end:
+            self._motion = end.value
+        if not self._motion.lost:
+            self.remember(found.changes, False)
+        return self._motion.visible_box(self._size)
+
+    def remember(self, changes: dict, first: bool) -> None:
+        self._runner.write({0: changes})
