@@ -14,6 +14,7 @@ from statistics import median
 
 import click
 import cv2
+from peers import create_nano
 
 import gatrack
 from gatrack_model.sequences import find_sequences
@@ -41,10 +42,7 @@ def main(sequence_folder: Path, nano_folder: Path, height: int, rounds: int) -> 
             update(jpeg)
         return len(rest) / (time.perf_counter() - began)
 
-    parameters = cv2.TrackerNano_Params()
-    parameters.backbone = str(nano_folder / "nanotrack_backbone_sim.onnx")
-    parameters.neckhead = str(nano_folder / "nanotrack_head_sim.onnx")
-    nano = cv2.TrackerNano.create(parameters)
+    nano = create_nano(nano_folder)
     command = [sys.executable, "-m", "gatrack_cli", "serve", "--port=0", "--metrics-port=0"]
     ours, theirs = [], []
     with subprocess.Popen([*command, "--device=cpu"], stderr=subprocess.PIPE, text=True) as server:
