@@ -7,10 +7,12 @@ import threading
 import time
 import urllib.request
 
+import grpc
 import pytest
 import trustme
 
 import gatrack
+from blocking import Blocking
 from gatrack.errors import ConfigurationError
 from gatrack_server.access import Access
 from gatrack_server.background import background_server
@@ -134,15 +136,22 @@ def test_the_log_is_json_and_holds_no_secret(pem, clip, monkeypatch):
 
 
 @pytest.mark.parametrize("live", [False, True])
-def test_load_keeps_newcomers_from_live_streams_only(gate, serve, clip, live):  # noqa: F811
+def test_load_keeps_newcomers_from_live_streams_only(gate, serve, loop, clip, live):  # noqa: F811
     served = serve(max_load=0.3)
     session = served.client.start_session(clip.jpegs[0], [clip.ball[0]] * 4, live=live)
     gate.close_after(0)
     (sender := threading.Thread(target=session.update, args=[clip.jpegs[1]])).start()
     eventually(lambda: served.metric("load") > 0.35)
     if live:
-        with pytest.raises(gatrack.ServerFullError, match="live streams fresh"):
-            served.client.start_session(clip.jpegs[0])
+        with pytest.raises(grpc.RpcError, match="live streams fresh"):
+            served.start_session(clip.jpegs[0])
+        other = Blocking(gatrack.AsyncClient(served.server.address), loop)
+        with other:
+            for client in served.client, other:
+                assert client.info().limits
+                # The refusal comes before the SDK has looked at the frame.
+                with pytest.raises(gatrack.ServerFullError, match="live streams fresh"):
+                    client.start_session(None)
     else:
         served.client.start_session(clip.jpegs[0])
     gate.opened.set()

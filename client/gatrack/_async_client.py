@@ -79,7 +79,7 @@ class AsyncClient:
         return TrackerStub(self._channel)
 
     async def info(self) -> ServerInfo:
-        return to_server_info(await self._call("GetInfo", pb.GetInfoRequest(), light=True))
+        return await self._info(starting=False)
 
     async def start_session(
         self,
@@ -90,7 +90,7 @@ class AsyncClient:
         masks: bool = False,
     ) -> AsyncSession:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
-        encoder = self._connection.encoder((await self.info()).limits)
+        encoder = self._connection.encoder((await self._info(starting=True)).limits)
         request = await asyncio.to_thread(encoder.start, frame, targets, masks)
         started = await self._call("StartSession", request)
         return await AsyncSession(self, started.session_id, encoder, live)._opened(is_new=True)
@@ -118,6 +118,10 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _info(self, starting: bool) -> ServerInfo:
+        request = pb.GetInfoRequest(starting=starting)
+        return to_server_info(await self._call("GetInfo", request, light=True))
 
     async def _call(self, name: str, request: object, light: bool = False) -> Any:
         began, metadata = time.monotonic(), self._connection.metadata

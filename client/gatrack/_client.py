@@ -73,7 +73,7 @@ class Client:
         self._sessions: set[Session] = set()
 
     def info(self) -> ServerInfo:
-        return to_server_info(self._call(self._stub.GetInfo, pb.GetInfoRequest(), light=True))
+        return self._info(starting=False)
 
     def start_session(
         self,
@@ -84,7 +84,7 @@ class Client:
         masks: bool = False,
     ) -> Session:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
-        encoder = self._connection.encoder(self.info().limits)
+        encoder = self._connection.encoder(self._info(starting=True).limits)
         started = self._call(self._stub.StartSession, encoder.start(frame, targets, masks))
         return Session(self, started.session_id, encoder, live)._opened(is_new=True)
 
@@ -112,6 +112,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _info(self, starting: bool) -> ServerInfo:
+        request = pb.GetInfoRequest(starting=starting)
+        return to_server_info(self._call(self._stub.GetInfo, request, light=True))
 
     def _call(self, method: Any, request: object, light: bool = False) -> Any:
         began = time.monotonic()

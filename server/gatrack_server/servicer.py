@@ -157,7 +157,8 @@ class TrackerServicer:
         return pb.EndSessionResponse()
 
     async def _get_info(self, context: Context, _owner: str) -> pb.GetInfoResponse:
-        await _read_first(context, pb.GetInfoRequest)
+        if (await _read_first(context, pb.GetInfoRequest)).starting:
+            self._engine.check_load()
         return self._info
 
 

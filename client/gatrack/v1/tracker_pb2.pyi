@@ -315,8 +315,10 @@ class EndSessionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class GetInfoRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("starting",)
+    STARTING_FIELD_NUMBER: _ClassVar[int]
+    starting: bool
+    def __init__(self, starting: bool = ...) -> None: ...
 
 class ModelInfo(_message.Message):
     __slots__ = ("name", "digest", "reports_loss", "masks", "point_starts")
