@@ -184,30 +184,40 @@ class Crowd:
             await asyncio.sleep(due - time.monotonic())
 
 
+@pytest.mark.timeout(600)
 def test_three_times_the_capacity(cluster, clip, full, report):
-    counts, spell = ((4, 8, 16), (1, 3)) if full else ((4,), (0.5, 0.5))
-    peak = max(asyncio.run(Crowd(cluster, clip).run(count, None, *spell)) for count in counts)
-    crowd, spell = Crowd(cluster, clip), (5, 10) if full else (0, 1)
-    throughput = asyncio.run(crowd.run(CAMERAS, 3 * peak / CAMERAS, *spell))
-    assert crowd.refusals, f"all {CAMERAS} cameras were let in"
-    later = crowd.refusals[crowd.settled :] or crowd.refusals
-    ages, refusals = (np.percentile(times, [50, 90, 99]).round(3) for times in (crowd.ages, later))
+    def lossless(count):
+        return asyncio.run(Crowd(cluster, clip).run(count, None, *((1, 4) if full else (0.5, 0.5))))
+
+    rates = {count: lossless(count) for count in ((8, 16, 24) if full else (4,))}
+    best = max(rates, key=rates.get)
+    peaks, shares, crowds = [rates[best]], [], []
+    # A machine's speed drifts, so each overload is held against the peaks on either side of it.
+    for _ in range(7 if full else 1):
+        crowds.append(crowd := Crowd(cluster, clip))
+        spell = (5, 5) if full else (0, 1)
+        throughput = asyncio.run(crowd.run(CAMERAS, 3 * peaks[-1] / CAMERAS, *spell))
+        assert crowd.refusals, f"all {CAMERAS} cameras were let in"
+        assert crowd.served
+        peaks.append(lossless(best))
+        shares.append(throughput / np.mean(peaks[-2:]))
+    ages = np.percentile([age for crowd in crowds for age in crowd.ages], [50, 90, 99])
+    later = [took for c in crowds for took in c.refusals[c.settled :] or c.refusals]
+    refusals, slowest = np.percentile(later, [50, 90, 99]), max(max(c.refusals) for c in crowds)
     report(
-        peak_frames_per_s=peak,
-        offered_frames_per_s=3 * peak,
-        tracked_frames_per_s=f"{throughput:.1f}, {throughput / peak:.0%} of the peak",
-        cameras_let_in=f"{len(crowd.served)} of {CAMERAS}, which all came at once",
-        retryable_refusals=len(crowd.refusals),
-        slowest_refusal_s=max(crowd.refusals),
-        settled_refusal_s=f"{refusals} at the 50th, 90th and 99th percentiles",
-        settled_age_of_results_s=ages,
+        peak_frames_per_s=f"{np.round(peaks)}, with {best} lossless streams",
+        share_of_the_peak=f"{np.median(shares):.3f}, the median of {np.round(shares, 2)}",
+        cameras_let_in=f"{[len(crowd.served) for crowd in crowds]} of {CAMERAS} that came at once",
+        retryable_refusals=sum(len(crowd.refusals) for crowd in crowds),
+        slowest_refusal_s=slowest,
+        settled_refusal_s=f"{refusals.round(3)} at the 50th, 90th and 99th percentiles",
+        settled_age_of_results_s=ages.round(3),
     )
-    assert crowd.served
     if full:
-        assert throughput >= 0.9 * peak
+        assert np.median(shares) >= 0.9
         assert ages[2] < 0.5
         assert refusals[0] < 0.1
-        assert max(crowd.refusals) < 5
+        assert slowest < 5
 
 
 @pytest.mark.parametrize(("limit", "targets"), [("slots", SLOTS // 2), ("sessions", 0)])
