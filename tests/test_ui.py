@@ -24,7 +24,9 @@ from clips import mean_iou, without
 from gatrack_cli.demo_clip import FRAME_RATE, HEIGHT, WIDTH
 from gatrack_cli.outputs import VideoWriter
 from gatrack_cli.ui import library
+from gatrack_cli.ui.project import Project
 from harness import GATRACK, eventually, gatrack_command
+from tools import ROOT
 
 
 class Ui:
@@ -296,6 +298,19 @@ def shelf(process, tmp_path):
             yield videos
 
     return shelf
+
+
+def test_a_project_of_version_1_opens_whole(tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/project-v1.sqlite", tmp_path)
+    box, clicks = gatrack.Box(1, 1, 2, 2), gatrack.Points([(4, 2)], [(0, 0)])
+    with closing(Project(path, 8, 4)) as project:
+        assert project.labels() == {0: "vélo", 1: ""}
+        assert [(span.start, span.shape) for span in project.spans()] == [(0, box), (1, clicks)]
+        first, second = project.results(0, 9).values()
+        assert (first["0"].box, second["0"].box, second["0"].score) == (box, None, 0.25)
+        assert second["1"].run_lengths.counts == (17, 2, 13)
+        assert project.travel(1) == (1, 3)
+        assert project.spans()[-1].shape is None
 
 
 def test_a_project_of_another_format_is_refused_untouched(shelf, video, tmp_path):
