@@ -1,5 +1,6 @@
 """Model files, ground truth, and sequences."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from gatrack.errors import DatasetError, ModelFileError
 from gatrack_model import model_file as files
 from gatrack_model.fast.cpu_graph import GRAPHS
 from gatrack_model.fast.model import load_network
+from gatrack_model.files import replacing
 from gatrack_model.ground_truth import parse_ground_truth, read_ground_truth
 from gatrack_model.sequences import find_sequences
 
@@ -121,3 +123,11 @@ def test_numbered_ground_truths_are_sequences_and_strays_are_named(clip, tmp_pat
     (tmp_path / "stray").mkdir()
     assert [sequence.name for sequence in find_sequences(tmp_path)] == ["Pair-2", "Pair-3"]
     assert "stray is left out" in caplog.text
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
+    (path := tmp_path / "model").write_bytes(b"old")
+    with contextlib.suppress(KeyboardInterrupt), replacing(path) as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+    assert [entry.read_bytes() for entry in tmp_path.iterdir()] == [b"old"]

@@ -16,6 +16,7 @@ from safetensors.numpy import save
 
 from gatrack.errors import ModelFileError
 from gatrack_model.designs import Design, parse_design
+from gatrack_model.files import replacing
 
 FORMAT_VERSION = 3
 DEFAULT_MODEL = "fast"
@@ -46,9 +47,8 @@ def write_model_file(
         "digest": digest_of(tensors),
         "provenance": provenance,
     }
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(save(tensors, {"gatrack": json.dumps(description)}))
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(save(tensors, {"gatrack": json.dumps(description)}))
 
 
 def read_model_file(model: str) -> ModelFile:

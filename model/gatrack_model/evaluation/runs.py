@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import math
-import os
 import time
 import zipfile
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from gatrack.errors import DatasetError, FileError, InvalidInputError
 from gatrack.geometry import Box
 from gatrack.video import Pixels
 from gatrack_model.evaluation.scores import Footage, Tracker, follow
+from gatrack_model.files import DRAFTS, replacing
 from gatrack_model.sequences import Sequence
 
 _MANIFEST = "gatrack-eval.json"
@@ -73,7 +73,7 @@ class RunFolder:
             self._check(manifest)
             return
         path.mkdir(parents=True, exist_ok=True)
-        if any(not entry.match(".gatrack-*.partial") for entry in path.iterdir()):
+        if any(not entry.match(DRAFTS) for entry in path.iterdir()):
             raise FileError(f"{path} holds other files; give a new or empty folder")
         self.write(_MANIFEST, json.dumps(manifest, indent=2).encode())
 
@@ -109,13 +109,11 @@ class RunFolder:
         return self.write("submission.zip", data.getvalue())
 
     def write(self, name: str, data: bytes) -> Path:
-        path, partial = self.path / name, self.path / f".gatrack-{os.getpid()}.partial"
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        return partial.replace(path)
+        with replacing(path) as file:
+            file.write(data)
+        return path
 
     def _check(self, manifest: dict[str, Any]) -> None:
         try:

@@ -1,7 +1,6 @@
 """The training loop of every family. It saves checkpoints, and resumes from one exactly."""
 
 import logging
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from tqdm import tqdm
 import gatrack
 from gatrack.errors import ConfigurationError
 from gatrack_model.catalog import open_for_training
+from gatrack_model.files import replacing
 from gatrack_model.model_file import write_model_file
 from gatrack_model.networks import load_weights, weights_of
 from gatrack_model.training.course import Course
@@ -130,7 +130,6 @@ class Trainer:
     def _save(self) -> None:
         if not self._team.leads:
             return
-        partial = self._checkpoint.with_suffix(".partial")
         state = {
             "recipe": self._recipe.model_dump(mode="json"),
             "data": self.course.fingerprint,
@@ -138,11 +137,8 @@ class Trainer:
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
         }
-        with partial.open("wb") as file:
+        with replacing(self._checkpoint) as file:
             torch.save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._checkpoint)
 
     def _read_checkpoint(self) -> dict[str, Any] | None:
         if not self._checkpoint.exists():
