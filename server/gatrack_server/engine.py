@@ -61,6 +61,15 @@ class Engine:
                 "that keeps its live streams fresh"
             )
 
+    def has_room(self) -> bool:
+        """Whether a new session of one target would be let in."""
+        try:
+            self.check_load()
+            self._sessions.check_adoption(1)
+        except ServerFullError:
+            return False
+        return True
+
     async def admit_live(self, targets: int) -> None:
         """Wait until the load shows the streams before this one, or a crowd would all get in."""
         deadline = time.monotonic() + _LONGEST_ADMISSION_S

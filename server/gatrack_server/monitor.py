@@ -1,8 +1,10 @@
-"""The HTTP port: Prometheus metrics, and /ready for proxies and probes that speak no gRPC."""
+"""The HTTP port: Prometheus metrics, and /ready and /weight for proxies and probes."""
 
 import asyncio
 import socket
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
@@ -22,20 +24,29 @@ class Monitor(ThreadingHTTPServer):
         super().__init__(endpoint, _Handler)  # type: ignore[arg-type]
         self.registry = registry
         self.serving = False
+        self.has_room: Callable[[], bool] = lambda: True
         self._loop = asyncio.get_running_loop()
         ProcessCollector(registry=registry)
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def is_ready(self) -> bool:
         """A server whose event loop is stuck is not, although this thread still runs."""
-        alive = threading.Event()
-        if self.serving:
-            self._loop.call_soon_threadsafe(alive.set)
-        return self.serving and alive.wait(_LOOP_TIMEOUT_S)
+        return self.serving and self._ask_loop(lambda: self.serving)
+
+    def weight(self) -> str:
+        """For HAProxy's agent check. Never 0%: a full replica still ends and resumes sessions."""
+        return "1%\n" if self.serving and not self._ask_loop(self.has_room) else "100%\n"
 
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+
+    def _ask_loop(self, question: Callable[[], bool]) -> bool:
+        answer: Future[bool] = Future()
+        self._loop.call_soon_threadsafe(lambda: answer.set_result(question()))
+        with suppress(TimeoutError):
+            return answer.result(_LOOP_TIMEOUT_S)
+        return False
 
 
 class _Handler(MetricsHandler):
@@ -47,11 +58,16 @@ class _Handler(MetricsHandler):
             super().handle()
 
     def do_GET(self) -> None:  # noqa: N802
-        if self.path != "/ready":
+        if self.path == "/ready":
+            self._reply(HTTPStatus.OK if self.server.is_ready() else HTTPStatus.SERVICE_UNAVAILABLE)
+        elif self.path == "/weight":
+            self._reply(HTTPStatus.OK, self.server.weight())
+        else:
             self.registry = self.server.registry
-            return super().do_GET()
-        self.send_response(
-            HTTPStatus.OK if self.server.is_ready() else HTTPStatus.SERVICE_UNAVAILABLE
-        )
-        self.send_header("Content-Length", "0")
+            super().do_GET()
+
+    def _reply(self, status: HTTPStatus, text: str = "") -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text)))
         self.end_headers()
+        self.wfile.write(text.encode())

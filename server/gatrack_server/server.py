@@ -117,6 +117,7 @@ async def run_server(
         cleanup.callback(asyncio.create_task(_expire(sessions, settings.idle_timeout_s)).cancel)
         await server.start()
         if monitor:
+            monitor.has_room = engine.has_room
             monitor.serving = True
         try:
             yield RunningServer(

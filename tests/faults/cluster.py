@@ -102,7 +102,11 @@ class Cluster:
             return metrics["haproxy_backend_active_servers", "replicas"]
 
         eventually(lambda: all(r.is_ready() for r in self.replicas), 90, pause_s=0.1)
-        eventually(lambda: in_use() == 2, pause_s=0.1)
+        eventually(lambda: in_use() == 2 and self.weights() == [100, 100], pause_s=0.1)
+
+    def weights(self):
+        metrics = scrape(f"http://{self.proxy.metrics_address}/metrics?scope=server")
+        return [metrics["haproxy_server_weight", "replicas", r.name] for r in self.replicas]
 
     def total(self, name, *labels):
         return sum(replica.metric(name, *labels) for replica in self.replicas)

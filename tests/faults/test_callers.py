@@ -7,8 +7,10 @@ import json
 import random
 import re
 import subprocess
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -18,7 +20,7 @@ import gatrack
 from faults.cluster import MAX_MESSAGE_MB, SESSIONS, SLOTS
 from faults.malformed import BOX, REQUESTS, Malformed
 from gatrack.v1 import tracker_pb2 as pb
-from harness import RawStream, set_edit
+from harness import RawStream, eventually, set_edit
 from tools import ROOT, tool
 
 PROTO = ROOT / "proto/gatrack/v1/tracker.proto"
@@ -217,7 +219,39 @@ def test_three_times_the_capacity(cluster, clip, full, report):
         assert np.median(shares) >= 0.9
         assert ages[2] < 0.5
         assert refusals[0] < 0.1
-        assert slowest < 5
+        assert slowest < 11  # A live stream may wait 10 s for its turn.
+
+
+@pytest.mark.parametrize("limit", ["load", "slots"])
+def test_starts_go_to_the_replica_with_room(cluster, clients, clip, limit):
+    # The full one has fewer streams, so a proxy that only counted them would always choose it.
+    client, full, sessions = clients(cluster.address), cluster.replicas[0], []
+    while len(sessions) < 6:
+        session = client.start_session(clip.jpegs[0], live=limit == "load")
+        if full.metric("streams") > len(sessions):
+            sessions.append(session)
+    for _ in range(2):
+        sessions.pop().close()
+    count = 4 if limit == "load" else SLOTS // 4
+    edits = [gatrack.SetTarget(str(number), clip.ball[0]) for number in range(count)]
+    for session in sessions:
+        session.update(gatrack.Frame(clip.jpegs[0], edits=edits))
+    over = threading.Event()
+
+    def keep_busy(session):
+        while limit == "load" and not over.is_set():
+            session.update(clip.jpegs[0])
+
+    with ThreadPoolExecutor(len(sessions)) as pool:
+        pool.map(keep_busy, sessions)
+        try:
+            eventually(lambda: cluster.weights() == [1, 100], 20, pause_s=0.1)
+            for live in [False, True] * 3:
+                client.start_session(clip.jpegs[0], clip.ball[0], live=live).close()
+        finally:
+            over.set()
+    sessions[0].close()
+    eventually(lambda: cluster.weights() == [100, 100], pause_s=0.1)
 
 
 @pytest.mark.parametrize(("limit", "targets"), [("slots", SLOTS // 2), ("sessions", 0)])
@@ -225,7 +259,7 @@ def test_a_limit_is_reached(cluster, clients, clip, report, limit, targets):
     client, sessions = clients(cluster.address), []
     boxes, room = [clip.ball[0]] * targets, 2 * (SLOTS // targets if targets else SESSIONS)
     refusals = []
-    # The proxy may send a start to the full replica while the other has room.
+    # The proxy takes a moment to learn that a replica is full.
     while len(refusals) < 20:
         began = time.monotonic()
         try:
