@@ -12,7 +12,8 @@ DRAFTS = ".gatrack-*.partial"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(DRAFTS.replace("*", str(os.getpid())))
+    # The next attempt overwrites a draft that a kill left.
+    draft = path.with_name(DRAFTS.replace("*", path.name))
     try:
         with draft.open("wb") as file:
             yield file
