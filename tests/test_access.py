@@ -169,3 +169,17 @@ def test_load_follows_the_work_in_progress(monkeypatch):
         assert load.mean() == (2 + 8) / 8
     now[0] = 40
     assert load.mean() == 0
+
+
+def test_a_token_after_a_stray_space_is_not_shown():
+    run = subprocess.run([*GATRACK, "serve", "--tokens", f"{ALICE},", BOB], capture_output=True)
+    assert b"quote a value" in run.stderr
+    assert BOB.encode() not in run.stderr
+
+
+def test_a_failure_to_start_is_a_line_of_the_json_log():
+    flags = "--port=0", "--metrics-port=0", "--log-format=json", "--model=absent"
+    run = subprocess.run([*GATRACK, "serve", *flags], capture_output=True)
+    line = json.loads(run.stderr)
+    assert (run.returncode, line["event"]) == (1, "failed")
+    assert "no model file absent" in line["message"]

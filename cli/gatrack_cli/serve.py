@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gatrack.errors import InternalError
+from gatrack.errors import GatrackError, InternalError
 from gatrack_server.logs import configure_logging
 from gatrack_server.processes import readable
 from gatrack_server.replicas import Replica, run_replicas
@@ -35,12 +35,21 @@ def _options() -> list[click.Parameter]:
     return options
 
 
-@click.command("serve", params=_options())
-def command(**flags: Any) -> None:
+@click.command("serve", params=_options(), context_settings={"allow_extra_args": True})
+@click.pass_context
+def command(context: click.Context, /, **flags: Any) -> None:
     """Run the gRPC server until SIGTERM or Ctrl-C. Flags override their variables."""
+    if context.args:  # Click would quote them, and one may be a token.
+        raise click.UsageError("serve takes only flags; quote a value that has a space in it")
     settings = load_settings(**flags)
     configure_logging(settings)
-    asyncio.run(_serve(settings))
+    try:
+        asyncio.run(_serve(settings))
+    except GatrackError as error:
+        if settings.log_format != "json":
+            raise
+        logger.error("%s", error, extra={"event": "failed"})
+        context.exit(1)
 
 
 async def _serve(settings: Settings) -> None:
