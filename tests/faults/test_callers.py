@@ -219,7 +219,7 @@ def test_three_times_the_capacity(cluster, clip, full, report):
         assert np.median(shares) >= 0.9
         assert ages[2] < 0.5
         assert refusals[0] < 0.1
-        assert slowest < 11  # A live stream may wait 10 s for its turn.
+        assert slowest < 5
 
 
 @pytest.mark.parametrize("limit", ["load", "slots"])
