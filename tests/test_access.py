@@ -172,14 +172,14 @@ def test_load_follows_the_work_in_progress(monkeypatch):
 
 
 def test_a_token_after_a_stray_space_is_not_shown():
-    run = subprocess.run([*GATRACK, "serve", "--tokens", f"{ALICE},", BOB], capture_output=True)
-    assert b"quote a value" in run.stderr
-    assert BOB.encode() not in run.stderr
+    run = gatrack_command("serve", "--tokens", f"{ALICE},", BOB)
+    assert "quote a value" in run.stderr
+    assert BOB not in run.stderr
 
 
 def test_a_failure_to_start_is_a_line_of_the_json_log():
     flags = "--port=0", "--metrics-port=0", "--log-format=json", "--model=absent"
-    run = subprocess.run([*GATRACK, "serve", *flags], capture_output=True)
+    run = gatrack_command("serve", *flags)
     line = json.loads(run.stderr)
     assert (run.returncode, line["event"]) == (1, "failed")
     assert "no model file absent" in line["message"]

@@ -15,6 +15,7 @@ from gatrack.video import list_images
 from gatrack_cli.ui.frames import Frames
 from gatrack_cli.ui.project import Project
 from gatrack_cli.ui.tracking import Tracker
+from gatrack_model.files import replacing
 
 CACHE_BYTES = 5_000_000_000
 """For the frames of videos that are not open."""
@@ -98,9 +99,8 @@ class Library:
             tracker = Tracker(self.client, frames, project)
             stack.callback(tracker.close)
             if source:
-                draft = note.with_suffix(".draft")
-                draft.write_text(json.dumps({"name": name, "source": str(source)}))
-                draft.replace(note)
+                with replacing(note) as file:
+                    file.write(json.dumps({"name": name, "source": str(source)}).encode())
             self._stack.push(stack.pop_all())
         self._open[key] = Work(name, frames, project, tracker)
 
