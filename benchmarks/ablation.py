@@ -9,13 +9,13 @@ import cv2
 import torch
 from direct import DirectTracker
 
+from gatrack_model.datasets import find_sequences
 from gatrack_model.evaluation.report import Study
-from gatrack_model.fast.identity import ADAPT_AT_LEAST_ABOVE
-from gatrack_model.fast.model import RULES, load_model
-from gatrack_model.fast.network import Recent
-from gatrack_model.fast.state import EXPERIENCE, unpack
-from gatrack_model.model_file import read_model_file
-from gatrack_model.sequences import find_sequences
+from gatrack_model.formats.model_file import read_model_file
+from gatrack_model.networks.fast.identity import ADAPT_AT_LEAST_ABOVE
+from gatrack_model.networks.fast.model import RULES, load_model
+from gatrack_model.networks.fast.network import Recent
+from gatrack_model.networks.fast.state import EXPERIENCE, unpack
 
 ZEROED_WEIGHTS = {"corners": "corners.to_heatmaps.", "judge": "corners.to_correction."}
 FROZEN_STATE = {"recent": Recent._fields}

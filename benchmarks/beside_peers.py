@@ -21,16 +21,16 @@ from plain import PlainTracker
 
 import gatrack
 from gatrack import Box, Frame, RemoveTarget, SetTarget
-from gatrack._encoding import Encoder
 from gatrack._results import to_result
+from gatrack._session.encoding import Encoder
 from gatrack.v1 import tracker_pb2 as pb
-from gatrack_cli.bench.footage import encode
-from gatrack_model.fast.model import load_network
-from gatrack_model.model_file import read_model_file
-from gatrack_model.sequences import find_sequences
-from gatrack_server.replicas import run_replicas
-from gatrack_server.server import run_server
-from gatrack_server.settings import Settings
+from gatrack_cli.commands.bench.footage import encode
+from gatrack_model.datasets import find_sequences
+from gatrack_model.formats.model_file import read_model_file
+from gatrack_model.networks.fast.model import load_network
+from gatrack_server.runtime.replicas import run_replicas
+from gatrack_server.runtime.server import run_server
+from gatrack_server.runtime.settings import Settings
 
 TURN_FRAMES = 10
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 import gatrack
 from gatrack.video import read_image
-from gatrack_cli.connect import connect, server_options
+from gatrack_cli.commands.connect import connect, server_options
 from gatrack_model.training.augment import cut_out
 from gatrack_model.training.recipe import StillsSource
 from gatrack_model.training.sources import read_stills

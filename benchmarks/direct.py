@@ -1,8 +1,8 @@
 """A model as a tracker in this process, with the server's runner and motion but no transport."""
 
 from gatrack import Box
-from gatrack_model.marks import Mark
-from gatrack_model.motion import FrameSize, Motion
+from gatrack_model.tracking.marks import Mark
+from gatrack_model.tracking.motion import FrameSize, Motion
 from gatrack_server.runner import Runner, StartJob, StepJob
 
 

@@ -24,12 +24,12 @@ sys.path[:0] = PACKAGES  # Nothing can be installed there.
 import torch  # noqa: E402
 from plain import PlainTracker  # noqa: E402
 
-from gatrack_cli.demo_clip import HEIGHT, WIDTH, generate_clip  # noqa: E402
+from gatrack_cli.commands.demo_clip import HEIGHT, WIDTH, generate_clip  # noqa: E402
 from gatrack_model.catalog import find_model  # noqa: E402
-from gatrack_model.fast.model import load_network  # noqa: E402
-from gatrack_model.marks import Mark  # noqa: E402
-from gatrack_model.model_file import read_model_file  # noqa: E402
-from gatrack_model.motion import FrameSize, Motion  # noqa: E402
+from gatrack_model.formats.model_file import read_model_file  # noqa: E402
+from gatrack_model.networks.fast.model import load_network  # noqa: E402
+from gatrack_model.tracking.marks import Mark  # noqa: E402
+from gatrack_model.tracking.motion import FrameSize, Motion  # noqa: E402
 from gatrack_server.runner import Runner, StartJob, StepJob  # noqa: E402
 
 SIZE = FrameSize(WIDTH, HEIGHT)
@@ -152,7 +152,7 @@ def main(
     bench = ["-m", "gatrack_cli", "bench", f"--device={device}"]
     tests = [
         str(ROOT / "tests" / name)
-        for name in ("test_runner.py", "test_accurate_parts.py", "test_published_runner.py")
+        for name in ("model/backends", "model/networks/test_accurate_parts.py")
     ]
     crowd = [f"--replicas={replicas}", f"--sessions={batch},{3 * batch}"]
     # The limits add up to 570 s.

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 import gatrack
-from gatrack_cli.bench.meters import MEMORY, read_metrics
-from gatrack_model.sequences import find_sequences
+from gatrack_cli.commands.bench.meters import MEMORY, read_metrics
+from gatrack_model.datasets import find_sequences
 
 
 @click.command()

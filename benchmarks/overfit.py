@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import click
 import torch
 
-from gatrack_cli.connect import connect
-from gatrack_model.sequences import find_sequences
+from gatrack_cli.commands.connect import connect
+from gatrack_model.datasets import find_sequences
 from gatrack_model.training.recipe import SequencesSource, read_recipe
 from gatrack_model.training.trainer import Trainer
 

@@ -7,8 +7,8 @@ import click
 import cv2
 
 from gatrack import Box
+from gatrack_model.datasets import find_sequences
 from gatrack_model.evaluation.report import Study
-from gatrack_model.sequences import find_sequences
 
 
 def create_nano(models: Path):

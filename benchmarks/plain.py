@@ -4,9 +4,9 @@ import torch
 from direct import pursue
 
 from gatrack import Box, Point
-from gatrack_model.fast import steps
-from gatrack_model.fast.model import RULES
-from gatrack_model.motion import FrameSize, Motion
+from gatrack_model.networks.fast import steps
+from gatrack_model.networks.fast.model import RULES
+from gatrack_model.tracking.motion import FrameSize, Motion
 
 
 class PlainTracker:

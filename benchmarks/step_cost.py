@@ -10,10 +10,10 @@ import torch
 from direct import DirectTracker
 from peers import Peer
 
+from gatrack_model.datasets import find_sequences
 from gatrack_model.evaluation.scores import follow
-from gatrack_model.fast.model import load_model
-from gatrack_model.model_file import read_model_file
-from gatrack_model.sequences import find_sequences
+from gatrack_model.formats.model_file import read_model_file
+from gatrack_model.networks.fast.model import load_model
 
 
 class Timed:

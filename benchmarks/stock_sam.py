@@ -15,13 +15,13 @@ import torch
 from transformers import Sam2VideoInferenceSession, Sam2VideoModel
 
 import gatrack
-from gatrack_cli.evaluate import ServerTracker
-from gatrack_model.accurate.files import fetch
+from gatrack_cli.commands.evaluate import ServerTracker
 from gatrack_model.catalog import ACCURATE_REPOSITORY
+from gatrack_model.datasets import Sequence, find_sequences
 from gatrack_model.evaluation.scores import score
-from gatrack_model.sequences import Sequence, find_sequences
-from gatrack_server.background import background_server
-from gatrack_server.settings import Settings
+from gatrack_model.formats.sam_files import fetch
+from gatrack_server.runtime.background import background_server
+from gatrack_server.runtime.settings import Settings
 
 SIDE = 1024
 

@@ -15,12 +15,12 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from gatrack_cli.bench import footage
-from gatrack_cli.bench.load import Endpoint, Load
-from gatrack_cli.bench.trial import run_trial
-from gatrack_model.motion import FrameSize
-from gatrack_server.replicas import run_replicas
-from gatrack_server.settings import Settings
+from gatrack_cli.commands.bench import footage
+from gatrack_cli.commands.bench.load import Endpoint, Load
+from gatrack_cli.commands.bench.trial import run_trial
+from gatrack_model.tracking.motion import FrameSize
+from gatrack_server.runtime.replicas import run_replicas
+from gatrack_server.runtime.settings import Settings
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 SIZE = FrameSize(1280, 720)

@@ -9,11 +9,11 @@ import torch
 from onnxscript import optimizer
 from torch import Tensor, nn
 
-from gatrack_model.fast import steps
-from gatrack_model.fast.cpu_graph import GRAPHS
-from gatrack_model.fast.model import RULES
-from gatrack_model.fast.network import FastNetwork
-from gatrack_model.motion import Prior
+from gatrack_model.backends.onnx_runtime import GRAPHS
+from gatrack_model.networks.fast import steps
+from gatrack_model.networks.fast.model import RULES
+from gatrack_model.networks.fast.network import FastNetwork
+from gatrack_model.tracking.motion import Prior
 
 
 class _Part(nn.Module):

@@ -11,7 +11,7 @@ import click
 import cv2
 
 from gatrack.video import read_image
-from gatrack_model.crops import Window, search_side
+from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
 from gatrack_model.training.sources import read_tracks
 

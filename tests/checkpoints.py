@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from gatrack_model.designs import FAMILIES
-from gatrack_model.networks import build_network
+from gatrack_model.formats.designs import FAMILIES
+from gatrack_model.networks.building import build_network
 
 REFERENCE = Path(os.environ.get("REFERENCE", Path(__file__).parents[2] / "shared" / "reference"))
 needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason="needs the parity fixtures")

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import cv2
 
-from gatrack_cli.demo_clip import generate_clip
+from gatrack_cli.commands.demo_clip import generate_clip
 
 DEV_DATA = Path(os.environ.get("DEV_DATA", Path(__file__).parents[2] / "shared" / "data" / "dev"))
 

@@ -28,7 +28,7 @@ def clip():
 
 @pytest.fixture(scope="session")
 def model_file():
-    from gatrack_model.model_file import read_model_file
+    from gatrack_model.formats.model_file import read_model_file
 
     return read_model_file("fast")
 
@@ -71,8 +71,8 @@ def small_sam(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_sam():
-    from gatrack_model.accurate.files import fetch
     from gatrack_model.catalog import ACCURATE_REPOSITORY
+    from gatrack_model.formats.sam_files import fetch
 
     return fetch(ACCURATE_REPOSITORY)
 

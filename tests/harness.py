@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import gatrack
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
-from gatrack_server.background import background_server
-from gatrack_server.settings import Settings
+from gatrack_server.runtime.background import background_server
+from gatrack_server.runtime.settings import Settings
 
 GATRACK = [sys.executable, "-m", "gatrack_cli"]
 

@@ -19,8 +19,8 @@ import yaml
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
-from gatrack_server.metrics import Metrics
-from gatrack_server.settings import Settings
+from gatrack_server.runtime.metrics import Metrics
+from gatrack_server.runtime.settings import Settings
 from harness import eventually
 from tools import ROOT, Proxy, free_port, tool
 

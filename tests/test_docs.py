@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from prometheus_client import CollectorRegistry
 
-from gatrack_cli.demo_clip import FRAME_RATE, HEIGHT, WIDTH
-from gatrack_cli.outputs import VideoWriter
-from gatrack_server.metrics import Metrics
-from gatrack_server.settings import Settings
+from gatrack_cli.commands.demo_clip import FRAME_RATE, HEIGHT, WIDTH
+from gatrack_cli.formats.outputs import VideoWriter
+from gatrack_server.runtime.metrics import Metrics
+from gatrack_server.runtime.settings import Settings
+from tools import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=page.name)

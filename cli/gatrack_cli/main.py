@@ -13,14 +13,26 @@ from gatrack.video import without_secrets
 
 # Each subcommand's module, the extra that it may need, and its summary.
 _COMMANDS = {
-    "track": ("track", "server", "Follow objects through a video, an image folder or a camera."),
+    "track": (
+        "commands.track",
+        "server",
+        "Follow objects through a video, an image folder or a camera.",
+    ),
     "ui": ("ui", "ui", "Mark, track, correct and export objects in a local web page."),
-    "demo": ("demo", "server", "Track two objects in a generated clip, and show the result."),
-    "serve": ("serve", "server", "Run the gRPC server."),
-    "eval": ("evaluate", "server", "Score a model or a server on labelled sequences."),
-    "bench": ("bench", "bench", "Measure throughput and latency under load."),
-    "train": ("train", "train", "Train a model from a recipe."),
-    "convert": ("convert", "server", "Write a SiamGAT or CGACD checkpoint as a model file."),
+    "demo": (
+        "commands.demo",
+        "server",
+        "Track two objects in a generated clip, and show the result.",
+    ),
+    "serve": ("commands.serve", "server", "Run the gRPC server."),
+    "eval": ("commands.evaluate", "server", "Score a model or a server on labelled sequences."),
+    "bench": ("commands.bench", "bench", "Measure throughput and latency under load."),
+    "train": ("commands.train", "train", "Train a model from a recipe."),
+    "convert": (
+        "commands.convert",
+        "server",
+        "Write a SiamGAT or CGACD checkpoint as a model file.",
+    ),
 }
 
 

@@ -6,12 +6,12 @@ with gatrack.Client("localhost:50051") as client:
             print(result.frame_id, result.box, result.score, result.state)
 """
 
-from gatrack._async_client import AsyncClient, AsyncResults, AsyncSession
-from gatrack._client import Client, Results, Session
-from gatrack._connection import Tls
 from gatrack._frames import Frame, MoveTarget, Points, RemoveTarget, SetTarget
 from gatrack._local import local_server
 from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
+from gatrack._session.async_client import AsyncClient, AsyncResults, AsyncSession
+from gatrack._session.client import Client, Results, Session
+from gatrack._session.connection import Tls
 from gatrack._tracker import Tracker
 from gatrack.errors import (
     AuthenticationError,

@@ -30,7 +30,7 @@ def _start(flags: str) -> tuple[subprocess.Popen[str], str]:
     # In this process a server would change the thread settings of the caller's PyTorch and OpenCV.
     # -P keeps the caller's own files from standing in for modules, and a session of its own keeps
     # Ctrl-C from it.
-    command = [sys.executable, "-P", "-m", "gatrack_server.private", flags]
+    command = [sys.executable, "-P", "-m", "gatrack_server.runtime.private", flags]
     pipe = subprocess.PIPE
     process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
     assert process.stdout

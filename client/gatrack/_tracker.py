@@ -7,10 +7,10 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any, Self
 
-from gatrack._client import Client, Session
 from gatrack._frames import Image, Numbers
 from gatrack._local import local_server
 from gatrack._results import Result
+from gatrack._session.client import Client, Session
 from gatrack.errors import InvalidInputError
 
 # A program may pause for as long as it likes, and nothing else uses its server.

@@ -7,9 +7,16 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gatrack._addresses import check_address, is_address, without_secrets
-from gatrack._images import IMAGE_SUFFIXES, TIFF_SUFFIXES, Images, Pixels, list_images, read_image
-from gatrack._live import Shots, camera_shots, newest_frames
+from gatrack._sources.addresses import check_address, is_address, without_secrets
+from gatrack._sources.images import (
+    IMAGE_SUFFIXES,
+    TIFF_SUFFIXES,
+    Images,
+    Pixels,
+    list_images,
+    read_image,
+)
+from gatrack._sources.live import Shots, camera_shots, newest_frames
 from gatrack.errors import VideoError
 
 __all__ = [
@@ -82,7 +89,9 @@ def open_video(
         frames = (VideoFrame(*frame) for frame in images.frames(start, end, reverse))
         return Video(frames, path.absolute().name, _count=lambda: images.count)
 
-    from gatrack._video_file import VideoFile  # PyAV is slow to load, and most callers need none.
+    from gatrack._sources.video_file import (
+        VideoFile,  # PyAV is slow to load, and most callers need none.
+    )
 
     file = VideoFile(check_address(text) if remote else path)
     if file.is_live:

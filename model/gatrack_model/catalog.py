@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from gatrack.errors import ConfigurationError
-from gatrack_model.designs import PRESETS, Design, FastDesign, SiamGatDesign
-from gatrack_model.model_file import (
+from gatrack_model.formats.designs import PRESETS, Design, FastDesign, SiamGatDesign
+from gatrack_model.formats.model_file import (
     DEFAULT_MODEL,
     FORMAT_VERSION,
     ModelFile,
@@ -20,7 +20,7 @@ from gatrack_model.model_file import (
 if TYPE_CHECKING:
     from torch import device as Device  # noqa: N812
 
-    from gatrack_model.seam import Model
+    from gatrack_model.networks.model import Model
 
 ACCURATE_MODEL = "accurate"
 ACCURATE_REPOSITORY = "facebook/sam2.1-hiera-tiny"
@@ -45,7 +45,7 @@ def find_model(name: str, preset: str | None = None) -> ModelSource:
     if preset:
         raise _takes_no_preset(name)
 
-    from gatrack_model.accurate import files
+    from gatrack_model.formats import sam_files as files
 
     if is_folder:
         folder, name = Path(name), Path(name).resolve().name
@@ -85,7 +85,7 @@ def open_for_training(name: str, design: Design) -> ModelFile:
 
 
 def _read_checkpoint(path: Path) -> ModelFile:
-    from gatrack_model.published.checkpoints import read_checkpoint
+    from gatrack_model.formats.checkpoints import read_checkpoint
 
     design, weights = read_checkpoint(path)
     return ModelFile(path.name, digest_of(weights), design, weights, FORMAT_VERSION, {})
@@ -114,20 +114,20 @@ def _is_hub_name(name: str) -> bool:
 
 def _load_file(file: ModelFile, device: "Device", threads: int, half: bool | None) -> "Model":
     if isinstance(file.design, FastDesign):
-        from gatrack_model.fast.model import load_model
+        from gatrack_model.networks.fast.model import load_model
 
         return load_model(file, device, threads, half)
 
     import torch
 
-    from gatrack_model.networks import load_network
-    from gatrack_model.published.tracker import PaperModel, PaperNetwork
+    from gatrack_model.networks.building import load_network
+    from gatrack_model.networks.published.tracker import PaperModel, PaperNetwork
 
     torch.set_num_threads(threads if device.type == "cpu" else 1)
     return PaperModel(cast(PaperNetwork, load_network(file)), device, bool(half))
 
 
 def _load_accurate(folder: Path, device: "Device", threads: int, half: bool | None) -> "Model":
-    from gatrack_model.accurate.model import load_model
+    from gatrack_model.networks.accurate.model import load_model
 
     return load_model(folder, device, threads, half)

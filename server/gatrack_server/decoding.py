@@ -14,8 +14,8 @@ from PIL.WebPImagePlugin import WebPImageFile
 from gatrack.errors import InvalidFrameError, LimitExceededError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.video import Pixels
-from gatrack_model.crops import Window
-from gatrack_model.motion import FrameSize
+from gatrack_model.tracking.crops import Window
+from gatrack_model.tracking.motion import FrameSize
 from gatrack_server import jpeg
 
 _RAW_FORMATS: dict[int, tuple[int, int | None]] = {

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from prometheus_client import Histogram
 
-from gatrack_model.seam import State
-from gatrack_server.batcher import Batcher, Lanes
-from gatrack_server.metrics import Metrics
+from gatrack_model.networks.model import State
+from gatrack_server.engine.batcher import Batcher, Lanes
 from gatrack_server.runner import Detection, Runner, StartJob, StepJob
+from gatrack_server.runtime.metrics import Metrics
 
 T = TypeVar("T")
 Parked = Future[dict[str, State]]

@@ -13,8 +13,8 @@ from gatrack.geometry import Box, Point, check_inside, visible_part
 from gatrack.masks import RunLengths, mask_box
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_model.catalog import ACCURATE_MODEL
-from gatrack_model.marks import Click, Mark
-from gatrack_model.motion import FrameSize, Motion
+from gatrack_model.tracking.marks import Click, Mark
+from gatrack_model.tracking.motion import FrameSize, Motion
 
 MAX_TARGET_ID_LENGTH = 128
 MAX_POINTS = 64

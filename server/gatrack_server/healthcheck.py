@@ -3,7 +3,7 @@
 import sys
 from http.client import HTTPConnection
 
-from gatrack_server.settings import load_settings
+from gatrack_server.runtime.settings import load_settings
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 

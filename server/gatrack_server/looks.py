@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gatrack.errors import InvalidBoxError
 from gatrack.masks import RunLengths
-from gatrack_model.crops import Window
-from gatrack_model.marks import Mark
-from gatrack_model.motion import FrameSize, Motion, Pursuit, Search, Steering
+from gatrack_model.tracking.crops import Window
+from gatrack_model.tracking.marks import Mark
+from gatrack_model.tracking.motion import FrameSize, Motion, Pursuit, Search, Steering
 from gatrack_server.decoding import Picture
 from gatrack_server.device import Device
 from gatrack_server.runner import Detection, StartJob, StepJob

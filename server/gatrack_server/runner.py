@@ -11,9 +11,9 @@ from torch import Tensor
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
-from gatrack_model.marks import Prompt
-from gatrack_model.motion import Prior
-from gatrack_model.seam import Model, Outputs, State
+from gatrack_model.networks.model import Model, Outputs, State
+from gatrack_model.tracking.marks import Prompt
+from gatrack_model.tracking.motion import Prior
 
 
 class StartJob(NamedTuple):

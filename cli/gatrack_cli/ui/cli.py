@@ -10,7 +10,7 @@ import click
 import platformdirs
 import uvicorn
 
-from gatrack_cli.connect import connect, server_options
+from gatrack_cli.commands.connect import connect, server_options
 from gatrack_cli.ui.app import create_app
 from gatrack_cli.ui.library import Library
 

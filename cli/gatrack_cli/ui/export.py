@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Literal, TextIO, cast
 
 from gatrack import Result
-from gatrack_cli.tables import SUFFIXES, Clip, open_table
+from gatrack_cli.formats.tables import SUFFIXES, Clip, open_table
 from gatrack_cli.ui.library import Work
 
 Format = Literal["csv", "jsonl", "mot", "cvat"]

@@ -15,7 +15,7 @@ from gatrack.video import list_images
 from gatrack_cli.ui.frames import Frames
 from gatrack_cli.ui.project import Project
 from gatrack_cli.ui.tracking import Tracker
-from gatrack_model.files import replacing
+from gatrack_model.formats.files import replacing
 
 CACHE_BYTES = 5_000_000_000
 """For the frames of videos that are not open."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
+from gatrack_model.datasets import Sequence
 from gatrack_model.evaluation.losses import RETURN_FRAMES
-from gatrack_model.sequences import Sequence
 
 KINDS = ("cut", "cover", "occluder", "exit")
 LEAD_FRAMES, GONE_FRAMES = 20, 15

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gatrack.geometry import Box
+from gatrack_model.datasets import Labels, Sequence
+from gatrack_model.datasets.otb import toolkit_name
 from gatrack_model.evaluation.runs import Run
 from gatrack_model.evaluation.scores import DISTANCE_STEPS, PRECISION_PX, Score, score
-from gatrack_model.ground_truth import Rows
-from gatrack_model.sequences import Labels, Sequence
-from gatrack_model.sequences.otb import toolkit_name
+from gatrack_model.formats.ground_truth import Rows
 
 Boxes = list[Box | None]
 Values = NDArray[np.float64]

@@ -9,12 +9,12 @@ from tqdm import tqdm
 
 from gatrack.errors import DatasetError, InvalidInputError
 from gatrack.geometry import Box, Point, visible_part
+from gatrack_model.datasets import Sequence
 from gatrack_model.evaluation.absences import KINDS, LENGTH, Absence, stage_absences
 from gatrack_model.evaluation.losses import Losses
 from gatrack_model.evaluation.protocols import PROTOCOLS, recognise
 from gatrack_model.evaluation.runs import Run, RunFolder, make_run
 from gatrack_model.evaluation.scores import Footage, Score, Tracker, first_box
-from gatrack_model.sequences import Sequence
 
 PERTURBATION = 0.05
 

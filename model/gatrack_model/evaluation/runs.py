@@ -16,9 +16,9 @@ import numpy as np
 from gatrack.errors import DatasetError, FileError, InvalidInputError
 from gatrack.geometry import Box
 from gatrack.video import Pixels
+from gatrack_model.datasets import Sequence
 from gatrack_model.evaluation.scores import Footage, Tracker, follow
-from gatrack_model.files import DRAFTS, replacing
-from gatrack_model.sequences import Sequence
+from gatrack_model.formats.files import DRAFTS, replacing
 
 _MANIFEST = "gatrack-eval.json"
 

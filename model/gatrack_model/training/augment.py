@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
-from gatrack_model.crops import PADDING_BGR, search_side, warp
-from gatrack_model.fast.network import CROP_SIZE
+from gatrack_model.networks.fast.network import CROP_SIZE
+from gatrack_model.tracking.crops import PADDING_BGR, search_side, warp
 from gatrack_model.training.tracks import Sighting
 
 Matrix = NDArray[np.float64]

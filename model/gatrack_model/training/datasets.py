@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from gatrack.errors import DatasetError
 from gatrack.geometry import Box, Point
-from gatrack_model.crops import search_side
+from gatrack_model.tracking.crops import search_side
 from gatrack_model.training.tracks import Track
 
 # A crop is 511 px, with its object in the middle and the object's context 127 px wide.

@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gatrack_model.fast.ablations import build_fast
-from gatrack_model.fast.backbone import FIRST_STRIDE_16_STAGE
-from gatrack_model.fast.network import FastNetwork
+from gatrack_model.networks.fast.ablations import build_fast
+from gatrack_model.networks.fast.backbone import FIRST_STRIDE_16_STAGE
+from gatrack_model.networks.fast.network import FastNetwork
 from gatrack_model.training.course import Course
 from gatrack_model.training.objective import loss_and_overlap, predict
 from gatrack_model.training.pretrained import load_imagenet, standardise_features

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gatrack_model.fast.network import Candidates, FastNetwork, Nodes, Template
+from gatrack_model.networks.fast.network import Candidates, FastNetwork, Nodes, Template
 from gatrack_model.training.sampler import VIEWS, Batch
 
 

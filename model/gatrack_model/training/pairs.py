@@ -13,8 +13,8 @@ from torch.utils.data import Dataset, default_collate
 
 from gatrack.geometry import Box, Point
 from gatrack.video import read_image
-from gatrack_model.crops import search_side, warp
-from gatrack_model.published.steering import TEMPLATE_SIZE
+from gatrack_model.tracking.crops import search_side, warp
+from gatrack_model.tracking.steering import TEMPLATE_SIZE
 from gatrack_model.training.recipe import PaperRecipe
 from gatrack_model.training.scenes import pick
 from gatrack_model.training.sources import read_stills, read_tracks, readable

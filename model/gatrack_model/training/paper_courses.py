@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatrack_model.published import cgacd, siamgat
-from gatrack_model.published.tracker import PaperNetwork, at_peak, cell_positions
+from gatrack_model.networks.published import cgacd, siamgat
+from gatrack_model.networks.published.tracker import PaperNetwork, at_peak, cell_positions
 from gatrack_model.training.course import Course
 from gatrack_model.training.objective import overlaps
 from gatrack_model.training.pairs import PairBatches, Pairs

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gatrack.errors import ModelFileError
-from gatrack_model.crops import IMAGENET_MEAN_BGR, IMAGENET_STD_BGR
-from gatrack_model.fast.backbone import Backbone, InvertedResidual, SqueezeExcite
-from gatrack_model.fast.network import FastNetwork
-from gatrack_model.networks import weights_of
-from gatrack_model.published.checkpoints import read_tensors
+from gatrack_model.formats.checkpoints import read_tensors
+from gatrack_model.networks.building import weights_of
+from gatrack_model.networks.fast.backbone import Backbone, InvertedResidual, SqueezeExcite
+from gatrack_model.networks.fast.network import FastNetwork
+from gatrack_model.tracking.crops import IMAGENET_MEAN_BGR, IMAGENET_STD_BGR
 
 _MEAN_BGR, _STD_BGR = torch.tensor(IMAGENET_MEAN_BGR), torch.tensor(IMAGENET_STD_BGR)
 

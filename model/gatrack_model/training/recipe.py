@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from gatrack.errors import ConfigurationError
-from gatrack_model.designs import CgacdDesign, FastDesign, SiamGatDesign, parse_design
+from gatrack_model.formats.designs import CgacdDesign, FastDesign, SiamGatDesign, parse_design
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, default_collate
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels, read_image
-from gatrack_model.fast.network import CROP_SIZE
+from gatrack_model.networks.fast.network import CROP_SIZE
 from gatrack_model.training import augment, scenes
 from gatrack_model.training.recipe import FastRecipe
 from gatrack_model.training.scenes import Plot, View, around, pick

@@ -13,8 +13,8 @@ from numpy.random import Generator
 from gatrack.errors import DatasetError
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels, read_image
-from gatrack_model.crops import warp
-from gatrack_model.fast.network import CROP_SIZE
+from gatrack_model.networks.fast.network import CROP_SIZE
+from gatrack_model.tracking.crops import warp
 from gatrack_model.training import augment
 from gatrack_model.training.augment import Matrix, Sprite
 from gatrack_model.training.recipe import StillsSource

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gatrack.errors import DatasetError, VideoError
 from gatrack.geometry import Box
 from gatrack.video import list_images
-from gatrack_model.sequences import Sequence, find_sequences
+from gatrack_model.datasets import Sequence, find_sequences
 from gatrack_model.training import datasets
 from gatrack_model.training.recipe import SequencesSource, StillsSource
 from gatrack_model.training.tracks import Sighting, Track

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 import torch
 from torch import distributed
 
-from gatrack_model.devices import choose_device
+from gatrack_model.backends.devices import choose_device
 
 T = TypeVar("T")
 # One machine may take far longer than another to read the labels of large datasets.

@@ -15,9 +15,9 @@ from tqdm import tqdm
 import gatrack
 from gatrack.errors import ConfigurationError
 from gatrack_model.catalog import open_for_training
-from gatrack_model.files import replacing
-from gatrack_model.model_file import write_model_file
-from gatrack_model.networks import load_weights, weights_of
+from gatrack_model.formats.files import replacing
+from gatrack_model.formats.model_file import write_model_file
+from gatrack_model.networks.building import load_weights, weights_of
 from gatrack_model.training.course import Course
 from gatrack_model.training.fast_course import FastCourse
 from gatrack_model.training.recipe import CgacdRecipe, FastRecipe, Recipe, parse_recipe

@@ -1,0 +1,118 @@
+"""One process's load on one server."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+from typing import Any, NamedTuple
+
+import gatrack
+from gatrack_cli.commands.bench import meters
+from gatrack_cli.commands.bench.footage import Footage
+
+WARM_UP_S = 1.0
+# Cameras' clocks differ, so that over a run their frames both collide and miss each other.
+_CLOCK_SPREAD = 0.01
+_STARTS_AT_ONCE = 16
+
+
+class Endpoint(NamedTuple):
+    address: str
+    metrics_url: str | None
+    credentials: dict[str, Any] | None = None
+
+
+class Load(NamedTuple):
+    footage: Footage
+    sessions: int
+    rate: float | None
+    """Frames a second for each session. Without it, a session sends once it has an answer."""
+    seconds: float
+
+
+@dataclass
+class Tally:
+    """The frames that were answered in the measured time."""
+
+    frames: int = 0
+    lost: int = 0
+    latencies_s: list[float] = field(default_factory=list)
+    """Also, at a fixed rate, how long each frame that was still unanswered had waited."""
+    metrics: meters.Reading = field(default_factory=meters.Reading)
+    """Their change."""
+    peak_bytes: float = 0
+
+
+async def apply(
+    load: Load, endpoint: Endpoint, ready: Callable[[], Awaitable[object]], seed: int
+) -> Tally:
+    """`ready` is awaited once the sessions are open, until the load may begin."""
+    tally, rng, footage = Tally(), Random(seed), load.footage
+    async with gatrack.AsyncClient(
+        endpoint.address, resume_s=0, **endpoint.credentials or {}
+    ) as client:
+        starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+
+        async def start() -> gatrack.AsyncSession:
+            async with starting:
+                return await client.start_session(footage.jpegs[0], footage.boxes)
+
+        # Every start must end before an error is raised, or its session would be left behind.
+        sessions = await asyncio.gather(
+            *(start() for _ in range(load.sessions)), return_exceptions=True
+        )
+        if failures := [each for each in sessions if isinstance(each, BaseException)]:
+            raise failures[0]
+        await ready()
+        begin = time.perf_counter() + WARM_UP_S
+        window = begin, begin + load.seconds
+        senders = (
+            _send(s, load, rng, window, tally) for s in sessions if not isinstance(s, BaseException)
+        )
+        await asyncio.gather(_watch(endpoint.metrics_url, window, tally), *senders)
+    return tally
+
+
+async def _send(
+    session: gatrack.AsyncSession,
+    load: Load,
+    rng: Random,
+    window: tuple[float, float],
+    tally: Tally,
+) -> None:
+    begin, end = window
+    period = rng.uniform(1 - _CLOCK_SPREAD, 1 + _CLOCK_SPREAD) / load.rate if load.rate else 0
+    schedule = count(time.perf_counter() + rng.random() * period, period)
+    for jpeg in load.footage.playing():
+        due = next(schedule) if period else time.perf_counter()
+        if due >= end:
+            return
+        if (early := due - time.perf_counter()) > 0:
+            await asyncio.sleep(early)
+        result = await session.update(jpeg)
+        if (now := time.perf_counter()) >= begin:
+            tally.latencies_s.append(now - due)
+        if now >= end:
+            break
+        if now >= begin:
+            tally.frames += 1
+            tally.lost += sum(target.box is None for target in result.targets.values())
+    # Leaving out the frames that an overloaded server never reached would hide the overload.
+    while period and (due := next(schedule)) < end:
+        tally.latencies_s.append(now - due)
+
+
+async def _watch(url: str | None, window: tuple[float, float], tally: Tally) -> None:
+    if url is None:
+        return
+    begin, end = window
+    first = None
+    for moment in (*(begin + n for n in range(math.ceil(end - begin))), end):
+        await asyncio.sleep(moment - time.perf_counter())
+        last = await asyncio.to_thread(meters.read_metrics, url)
+        first = first or last
+        tally.peak_bytes = max(tally.peak_bytes, last[meters.MEMORY])
+        tally.metrics = last - first

@@ -1,0 +1,183 @@
+"""`gatrack eval`."""
+
+import json
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gatrack
+from gatrack.video import Pixels
+from gatrack_cli.commands.connect import connect, server_options
+from gatrack_model.datasets import find_sequences
+from gatrack_model.datasets.lasot import TEST_LIST, TEST_SEQUENCES
+from gatrack_model.evaluation.protocols import PROTOCOLS
+from gatrack_model.evaluation.report import Study
+from gatrack_model.evaluation.runs import RunFolder
+
+_TITLES = {
+    "ao": "AO",
+    "sr_50": "SR 0.50",
+    "sr_75": "SR 0.75",
+    "success_auc": "success AUC",
+    "success_interval": "interval",
+    "precision": "precision",
+    "normalised_precision": "normalised precision",
+}
+
+
+class ServerTracker(ExitStack):
+    """One session at a time, with the `init` and `update` that evaluation takes."""
+
+    def __init__(self, client: gatrack.Client) -> None:
+        super().__init__()
+        self._client = client
+
+    def init(self, frame: Pixels, box: gatrack.Box) -> None:
+        self.close()
+        self._session = self.enter_context(self._client.start_session(frame, box))
+
+    def update(self, frame: Pixels) -> gatrack.Box | None:
+        return self._session.update(frame).box
+
+
+@click.command("eval")
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--protocol",
+    type=click.Choice(list(PROTOCOLS), case_sensitive=False),
+    help="Score by these rules, not by those that FOLDER's layout suggests.",
+)
+@click.option(
+    "--names",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help=f"Run only the sequences that this file lists; by default FOLDER/{TEST_LIST}, if any.",
+)
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the toolkit's result files in this folder, and resume from it.",
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw success and precision, as .png, .svg or .pdf.",
+)
+@click.option(
+    "--starts",
+    type=click.IntRange(2, 1000),
+    help="Average over this many perturbed first boxes, and give an interval.",
+)
+@click.option(
+    "--absences",
+    type=click.IntRange(1, 1000),
+    help="Also stage this many cuts, occluders and exits in each sequence.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
+@server_options
+def command(
+    folder: Path,
+    protocol: str | None,
+    names: Path | None,
+    output: Path | None,
+    plot: Path | None,
+    starts: int | None,
+    absences: int | None,
+    as_json: bool,
+    server: str | None,
+    model: str | None,
+    device: str | None,
+    preset: str | None,
+) -> None:
+    """Score the tracker on FOLDER, by default in one pass from each sequence's first box.
+
+    FOLDER is OTB, UAV123, a split of GOT-10k or LaSOT as downloaded, or else a sequence or a
+    folder of them. A sequence has groundtruth_rect.txt, and either video.mp4 or img/.
+    """
+    if plot:
+        _check_plot(plot, output)
+    if names is None and (folder / TEST_LIST).is_file():
+        names = folder / TEST_LIST
+    sequences = find_sequences(folder, names)
+    study = Study(sequences, starts or 0, absences or 0, protocol)
+    if study.withheld and (plot or not output):
+        raise click.UsageError(
+            "GOT-10k's test split is scored only by its server: "
+            "give --output FOLDER for the submission, and no --plot"
+        )
+    listed = f", from {names}" if names else ""
+    click.echo(f"Protocol: {study.protocol}; sequences: {len(sequences)}{listed}", err=True)
+    if study.protocol == "lasot" and not names and len(sequences) > TEST_SEQUENCES:
+        click.echo(f"That is more than LaSOT's test set; for that, --names {TEST_LIST}", err=True)
+    with connect(server, model, device, preset) as client, ServerTracker(client) as tracker:
+        info = client.info()
+        settings = {
+            "model": info.model,
+            "model digest": info.model_digest,
+            "preset": preset,
+            "server version": info.version,
+            # Frames travel to the two kinds in different forms, which changes the tracks.
+            "kind of server": "remote" if server else "private",
+            "protocol": study.protocol,
+            "number of starts": starts or 0,
+            "number of absences": absences or 0,
+        }
+        saved = RunFolder(output, sequences, settings) if output else None
+        report = study.run(tracker, saved)
+    if saved:
+        saved.write("report.json", json.dumps(report).encode())
+        if study.withheld:
+            click.echo(f"Upload {saved.write_submission()} to GOT-10k's server.", err=True)
+    if as_json:
+        click.echo(json.dumps(report))
+    elif not study.withheld:
+        _print_scores(report)
+        if starts or absences:
+            _print_losses(report)
+    if plot:
+        from gatrack_model.evaluation.plots import plot_report
+
+        plot_report(report, info.model, plot)
+
+
+def _check_plot(plot: Path, output: Path | None) -> None:
+    """Before the runs, which may take hours."""
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.BadParameter(f"{plot} is not .png, .svg or .pdf", param_hint="--plot")
+    if not plot.parent.is_dir() and plot.parent != output:
+        raise click.BadParameter(f"{plot.parent} is not a folder", param_hint="--plot")
+    if not find_spec("matplotlib"):
+        raise click.ClickException("--plot needs matplotlib; run: pip install matplotlib")
+
+
+def _print_losses(report: dict[str, Any]) -> None:
+    columns = {"labelled": report["labelled_absences"]} | report["staged_absences"]
+    if "all" in columns:
+        columns["staged"] = columns.pop("all")
+    click.echo(f"\n{'':24}" + "".join(f"{title:>10}" for title in columns))
+    for figure in columns["labelled"]:
+        form = ".1%" if figure.endswith(("_frames", "_flagged")) else "g"
+        cells = ("-" if c[figure] is None else format(c[figure], form) for c in columns.values())
+        click.echo(f"{figure.replace('_', ' '):24}" + "".join(f"{cell:>10}" for cell in cells))
+
+
+def _print_scores(report: dict[str, Any]) -> None:
+    figures = [key for key in _TITLES if report.get(key) is not None]
+    rows = report["sequences"]
+    mean = report | {"name": "mean", "frames": sum(row["frames"] for row in rows)}
+    _print_table("sequence", "frames", figures, [*rows, mean])
+    if report["attributes"]:
+        click.echo()
+        _print_table("attribute", "sequences", figures, report["attributes"])
+
+
+def _print_table(title: str, count: str, figures: list[str], rows: list[dict[str, Any]]) -> None:
+    lines = [[title, count, *(_TITLES[key] for key in figures)]]
+    for row in rows:
+        cells = ("-" if row[key] is None else f"{row[key]:.3f}" for key in figures)
+        lines.append([row["name"], str(row[count]), *cells])
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *rest in lines:
+        click.echo("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]))

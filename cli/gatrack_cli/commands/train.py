@@ -1,0 +1,68 @@
+"""`gatrack train`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from gatrack_model.backends.devices import check_device
+from gatrack_model.training.recipe import read_recipe
+
+
+@click.command("train")
+@click.argument("recipe_path", metavar="RECIPE", type=click.Path(path_type=Path))
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the checkpoint and the model. [default: runs/<recipe's name>]",
+)
+@click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    default=1,
+    show_default=True,
+    help="Processes that prepare batches. A GPU needs many.",
+)
+@click.option("--threads", type=click.IntRange(min=1), help="PyTorch's threads on a CPU.")
+@click.option(
+    "--until-step",
+    type=click.IntRange(min=1),
+    help="Pause after this step, and write the model as it stands.",
+)
+@click.option(
+    "--save-every",
+    type=click.FloatRange(min=0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="The time between checkpoints.",
+)
+def command(
+    recipe_path: Path,
+    output: Path | None,
+    device: str,
+    workers: int,
+    threads: int | None,
+    until_step: int | None,
+    save_every: float,
+) -> None:
+    """Train a model from the TOML file RECIPE. Run it again to resume."""
+    recipe = read_recipe(recipe_path)
+    folder = output or Path("runs") / recipe_path.stem
+    check_device(device)
+
+    import torch
+
+    from gatrack_model.training.team import joined
+    from gatrack_model.training.trainer import Trainer
+
+    if threads:
+        torch.set_num_threads(threads)
+    with joined(device) as (team, place):
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("gatrack_model").setLevel("INFO" if team.leads else "WARNING")
+        trainer = Trainer(recipe, folder, place, team)
+        trainer.run(workers, until_step, save_every)
+        if team.leads:
+            click.echo(trainer.write_model())

@@ -1,0 +1,95 @@
+"""The format that CVAT calls "CVAT for video 1.1"."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, TextIO
+from xml.sax.saxutils import escape
+
+from gatrack import Box, Result
+
+if TYPE_CHECKING:
+    from gatrack_cli.formats.tables import Clip, Write
+
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@contextmanager
+def cvat_xml(file: TextIO, clip: Clip) -> Iterator[Write]:
+    """The file goes track by track, so boxes wait on disk, in a nameless database."""
+    shown: dict[str, Box] = {}
+    following = 0
+
+    def add(target: str, frame: int, box: Box, outside: bool) -> None:
+        row = clip.number(target), frame, target, outside, *box.xyxy
+        boxes.execute("insert into boxes values (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def write(result: Result) -> None:
+        nonlocal shown, following
+        now = {target.id: target.box for target in result.targets.values() if target.box}
+        is_next = result.frame_id - len(result.dropped) == following
+        # CVAT carries a box onwards until it meets one that is outside.
+        for target, box in shown.items():
+            if not (is_next and target in now):
+                add(target, following, box, outside=True)
+        for target, box in now.items():
+            add(target, result.frame_id, box, outside=False)
+        shown, following = now, result.frame_id + 1
+
+    with closing(sqlite3.connect("")) as boxes:
+        boxes.execute("create table boxes (track, frame, target, outside, xtl, ytl, xbr, ybr)")
+        try:
+            yield write
+        finally:
+            # CVAT refuses a box beyond the last frame.
+            if clip.frame_count is None or following < clip.frame_count:
+                write(Result(following, None, {}))
+            file.writelines(_document(boxes, clip, max(following, clip.frame_count or 0)))
+            file.flush()
+
+
+def _document(boxes: sqlite3.Connection, clip: Clip, size: int) -> Iterator[str]:
+    targets = boxes.execute("select distinct target from boxes order by track")
+    labels = "".join(
+        f"\n        <label><name>{_text(label)}</name><attributes/></label>"
+        for label in dict.fromkeys(clip.label(target) for (target,) in targets)
+    )
+    yield f"""\
+<?xml version="1.0" encoding="utf-8"?>
+<annotations>
+  <version>1.1</version>
+  <meta>
+    <task>
+      <name>{_text(clip.name)}</name>
+      <size>{size}</size>
+      <mode>interpolation</mode>
+      <start_frame>0</start_frame>
+      <stop_frame>{size - 1}</stop_frame>
+      <labels>{labels}
+      </labels>
+      <original_size><width>{clip.width}</width><height>{clip.height}</height></original_size>
+    </task>
+  </meta>
+"""
+    rows = boxes.execute("select * from boxes order by track, frame")
+    for (track, target), group in groupby(rows, itemgetter(0, 2)):
+        yield f'  <track id="{track}" label="{_text(clip.label(target))}" source="semi-auto">\n'
+        # Each is a keyframe, since CVAT imports no others.
+        for _, frame, _, outside, left, top, right, bottom in group:
+            yield (
+                f'    <box frame="{frame}" keyframe="1" outside="{outside}" occluded="0" '
+                f'xtl="{left:.2f}" ytl="{top:.2f}" xbr="{right:.2f}" ybr="{bottom:.2f}" '
+                'z_order="0"/>\n'
+            )
+        yield "  </track>\n"
+    yield "</annotations>\n"
+
+
+def _text(text: str) -> str:
+    entities = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
+    return escape(_NOT_IN_XML.sub("\ufffd", text), entities)

@@ -1,0 +1,107 @@
+"""Results as CSV, JSON Lines, MOTChallenge text or CVAT's video XML."""
+
+import csv
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TextIO
+
+from gatrack import Result
+from gatrack_cli.formats.cvat_xml import cvat_xml
+
+CSV_HEADER = ("frame", "time_s", "target", "x", "y", "width", "height", "score", "state")
+SUFFIXES = {"csv": ".csv", "jsonl": ".jsonl", "mot": ".txt", "cvat": ".xml"}
+"""Each format, and how its files usually end."""
+DEFAULT_LABEL = "object"
+# A spreadsheet would run a cell that starts like this, unless an apostrophe goes first.
+FORMULA = re.compile(r"'*\s*[-=+@]")
+
+Write = Callable[[Result], None]
+
+
+@dataclass
+class Clip:
+    name: str
+    width: int
+    height: int
+    frame_count: int | None = None
+    """Of the whole video. It is read when the table closes, so it may be corrected until then."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """By target id, and empty for a target without one."""
+    _numbers: dict[str, int] = field(default_factory=dict, init=False)
+
+    def label(self, target: str) -> str:
+        return self.labels.get(target) or DEFAULT_LABEL
+
+    def number(self, target: str) -> int:
+        """For formats without names: a numbered target keeps its own, and others take free ones."""
+        if target not in self._numbers:
+            for name in sorted([*self.labels, target], key=lambda name: not _is_number(name)):
+                if name not in self._numbers:
+                    taken = set(self._numbers.values())
+                    wanted = itertools.count(int(name) if _is_number(name) else 0)
+                    self._numbers[name] = next(each for each in wanted if each not in taken)
+        return self._numbers[target]
+
+
+@contextmanager
+def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
+    """Takes each result in frame order. The table is whole after the block, even a failed one.
+
+    Open `file` as UTF-8 with `newline=""`.
+    """
+    if format == "cvat":
+        with cvat_xml(file, clip) as write:
+            yield write
+        return
+    rows = csv.writer(file, lineterminator="\n")
+    has_labels = any(clip.labels.values())
+
+    def write_csv(result: Result) -> None:
+        time_s = "" if result.timestamp is None else f"{result.timestamp:.6f}"
+        for target in result.targets.values():
+            box = [f"{value:.2f}" for value in target.box] if target.box else [""] * 4
+            row = [result.frame_id, time_s, _as_text(target.id), *box, f"{target.score:.3f}"]
+            label = [_as_text(clip.labels.get(target.id, ""))] * has_labels
+            rows.writerow([*row, target.state, *label])
+        file.flush()
+
+    def write_jsonl(result: Result) -> None:
+        targets = [
+            {
+                "target": target.id,
+                "label": clip.labels.get(target.id) or None,
+                "box": target.box and [round(value, 2) for value in target.box],
+                "score": round(target.score, 3),
+                "state": target.state,
+            }
+            for target in result.targets.values()
+        ]
+        time_s = result.timestamp and round(result.timestamp, 6)
+        line = {"frame": result.frame_id, "time_s": time_s, "targets": targets}
+        print(json.dumps(line | {"dropped": len(result.dropped)}), file=file, flush=True)
+
+    def write_mot(result: Result) -> None:
+        for target in result.targets.values():
+            if target.box:
+                # Frames, ids and pixels all count from 1.
+                x, y, width, height = target.box
+                box = [f"{value:.2f}" for value in (x + 1, y + 1, width, height)]
+                row = [result.frame_id + 1, clip.number(target.id) + 1, *box]
+                rows.writerow([*row, f"{target.score:.3f}", -1, -1, -1])
+        file.flush()
+
+    if format == "csv":
+        rows.writerow([*CSV_HEADER, *["label"] * has_labels])
+    yield {"csv": write_csv, "jsonl": write_jsonl, "mot": write_mot}[format]
+
+
+def _is_number(name: str) -> bool:
+    return re.fullmatch(r"0|[1-9][0-9]{0,8}", name) is not None
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if FORMULA.match(cell) else cell

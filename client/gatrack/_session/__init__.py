@@ -1,0 +1,1 @@
+"""A session's conversation with a server, written once for both clients."""

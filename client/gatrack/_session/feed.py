@@ -1,0 +1,137 @@
+"""The buffer between `track`'s source and its caller, without any I/O.
+
+Each side is handed a future whenever it has to wait, and waits in its own client's way.
+"""
+
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from gatrack._frames import Frame, Image
+from gatrack._results import Result
+from gatrack._session.conversation import Conversation, Outcome, pending, unwrap
+from gatrack._session.encoding import Encoder
+from gatrack.errors import FrameDroppedError, GatrackError, InvalidInputError
+from gatrack.v1 import tracker_pb2 as pb
+
+READ_AHEAD = 4
+
+
+class Wait(NamedTuple):
+    future: Future[Any]
+    on_server: bool
+    """Only waits on the server time out: a slow source is the caller's own business."""
+
+
+@dataclass
+class _Entry:
+    frame: Frame | Image
+    request: pb.TrackRequest | GatrackError
+    answer: Future[Outcome] | None = None
+    overtaken: list[int] = field(default_factory=list)
+
+
+def encode_or_error(encoder: Encoder, frame: Frame | Image) -> pb.TrackRequest | GatrackError:
+    try:
+        return encoder.track(frame)
+    except InvalidInputError as error:
+        return error
+
+
+class Feed:
+    """Lossless frames are sent as they come. A live one waits here until the caller asks for a
+    result, and a newer frame replaces it meanwhile, so results are fresh however slow the caller.
+    """
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.answered: Frame | Image | None = None
+        self.stopped = False
+        self._conversation = conversation
+        self._lock = threading.RLock()
+        self._entries: deque[_Entry] = deque()
+        self._changed: Future[None] = pending()
+        self._abandoned = False
+        self._finished = False
+        self._source_error: BaseException | None = None
+        self._dropped: list[int] = []
+
+    @property
+    def wanted(self) -> bool:
+        return not (self.stopped or self._finished) and self._conversation.failure is None
+
+    def wait_for_room(self) -> Future[None] | None:
+        with self._lock:
+            return self._changed if self.wanted and len(self._entries) >= READ_AHEAD else None
+
+    def put(self, frame: Frame | Image, request: pb.TrackRequest | GatrackError) -> None:
+        with self._lock:
+            if self._finished:
+                return
+            entry = _Entry(frame, request)
+            if not self._conversation.live or self._abandoned:
+                entry.answer = self._conversation.submit(request)
+            elif self._entries and isinstance(request, pb.TrackRequest):
+                last = self._entries[-1]
+                waiting = last.request if last.answer is None else None
+                if isinstance(waiting, pb.TrackRequest) and not waiting.frame.edits:
+                    entry.overtaken = self._entries.pop().overtaken
+                    entry.overtaken.append(waiting.frame.id)
+            self._entries.append(entry)
+            self._announce()
+
+    def stop(self) -> None:
+        """Start no further read. One in progress has taken its frame, so that still counts."""
+        with self._lock:
+            self.stopped = True
+            self._announce()
+
+    def abandon(self) -> None:
+        """Nobody will ask for results again, so live frames must not wait for that."""
+        with self._lock:
+            self._abandoned = True
+            for entry in self._entries:
+                entry.answer = entry.answer or self._conversation.submit(entry.request)
+            self.stop()
+
+    def finish(self, source_error: BaseException | None = None) -> None:
+        """No more frames will come. The error is raised after the last result."""
+        with self._lock:
+            if not self._finished:
+                self._finished, self._source_error = True, source_error
+                self._announce()
+
+    def interrupt(self) -> None:
+        """The rest of the source will not be read. If the conversation failed, that is why."""
+        self.finish(self._conversation.failure)
+
+    def poll(self) -> Result | Wait | None:
+        """The next result, something to wait for before asking again, or None at the end."""
+        with self._lock:
+            while self._entries:
+                entry = self._entries[0]
+                entry.answer = entry.answer or self._conversation.submit(entry.request)
+                if not entry.answer.done():
+                    return Wait(entry.answer, on_server=True)
+                self._entries.popleft()
+                self._announce()
+                self._dropped += entry.overtaken
+                self.answered, outcome = entry.frame, entry.answer.result()
+                if isinstance(outcome, FrameDroppedError):
+                    assert isinstance(entry.request, pb.TrackRequest)
+                    self._dropped.append(entry.request.frame.id)
+                    continue
+                result = replace(unwrap(outcome), dropped=tuple(self._dropped))
+                self._dropped.clear()
+                return result
+            if not self._finished:
+                return Wait(self._changed, on_server=False)
+            error, self._source_error = self._source_error, None
+            if error is not None:
+                raise error
+            return None
+
+    def _announce(self) -> None:
+        changed, self._changed = self._changed, pending()
+        changed.set_result(None)

@@ -1,0 +1,77 @@
+"""One target's boxes, and the footage that they belong to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatrack.errors import DatasetError
+from gatrack.geometry import Box
+from gatrack.video import Pixels, list_images, open_video, read_image
+from gatrack_model.formats.ground_truth import Rows
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Ground truth as a benchmark's toolkit reads it."""
+
+    rows: Rows
+    """As published, including whatever stands in for an absent target."""
+    left_out: NDArray[np.bool_]
+    frame_size: tuple[int, int] | None = None
+    withheld: bool = False
+    """Only the first box is published."""
+
+
+@dataclass(frozen=True)
+class Sequence:
+    name: str
+    footage: Path
+    boxes: list[Box | None]
+    """None where the target is absent, fully occluded or out of view."""
+    benchmark: str = "plain"
+    labels: Labels | None = field(default=None, compare=False)
+    attributes: tuple[str, ...] = ()
+    image_numbers: range | None = None
+    """Given where the boxes cover only some of the folder's images."""
+
+    def images(self) -> list[Path] | None:
+        """The image of each box, or None for a video. Raises if they cannot be paired."""
+        if not self.footage.is_dir():
+            return None
+        images = list_images(self.footage)
+        if numbers := self.image_numbers:
+            images = [i for i in images if i.stem.isdecimal() and int(i.stem) in numbers]
+            if len(images) != len(numbers):
+                raise DatasetError(
+                    f"{self.name} is images {numbers[0]} to {numbers[-1]} of {self.footage}, "
+                    f"but {len(images)} of those {len(numbers)} are there"
+                )
+        self._check_count(len(images))
+        return images
+
+    def frames(self) -> Iterator[Pixels]:
+        """Raises unless there is exactly one frame per box, as they could not be paired."""
+        if images := self.images():
+            yield from map(read_image, images)
+            return
+        count = 0
+        for count, frame in enumerate(open_video(self.footage).frames, 1):
+            if count <= len(self.boxes):
+                yield frame.pixels
+        self._check_count(count)
+
+    def check_length(self) -> None:
+        """Raises as `frames` would, but at once. Only a doubtful count costs a full decode."""
+        if not self.images() and open_video(self.footage).frame_count != len(self.boxes):
+            for _ in self.frames():
+                pass
+
+    def _check_count(self, count: int) -> None:
+        if count != len(self.boxes):
+            raise DatasetError(
+                f"{self.footage} has {count} frames, but its ground truth has {len(self.boxes)} "
+                "boxes; give one line per frame, with 0,0,0,0 where the target is absent"
+            )

@@ -1,0 +1,1 @@
+"""The networks of the four model families, in PyTorch."""

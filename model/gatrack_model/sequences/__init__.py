@@ -1,6 +1,0 @@
-"""Labelled footage: plain sequence folders, and the benchmarks as they are downloaded."""
-
-from gatrack_model.sequences.finding import find_sequences
-from gatrack_model.sequences.sequence import Labels, Sequence
-
-__all__ = ["Labels", "Sequence", "find_sequences"]

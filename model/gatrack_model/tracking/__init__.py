@@ -1,0 +1,1 @@
+"""The algorithm for one frame, in NumPy and with no I/O."""

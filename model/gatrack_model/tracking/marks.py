@@ -1,0 +1,97 @@
+"""How a caller marks an object, and the crops that a model learns it from."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatrack.geometry import Box, Point
+from gatrack.masks import RunLengths
+from gatrack.video import Pixels
+from gatrack_model.tracking.crops import Window
+from gatrack_model.tracking.motion import FrameSize, Steering
+
+# Each view of a click is this much closer than the one before, down to this side in pixels.
+_ZOOM_STEP = 2.5
+_MIN_VIEW_SIDE = 64
+# People click on an object far more often than on one of its parts, which closer views favour.
+_CLOSER_VIEW_PENALTY = 0.05
+_CLICK_REACH_CELLS = 3
+
+
+class Click(NamedTuple):
+    position: Point
+    on_object: bool
+
+
+class Prompt(NamedTuple):
+    """A mark in crop pixels."""
+
+    frame: Box
+    box: Box | None
+    clicks: tuple[Click, ...] = ()
+    mask: NDArray[np.float32] | None = None
+    """From 0 to 1, of the crop's size."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A box, a mask with the box around it, or clicks, which have no box until `sized`."""
+
+    box: Box | None = None
+    clicks: tuple[Click, ...] = ()
+    mask: RunLengths | None = None
+
+    def views(self, frame: FrameSize, rules: Steering) -> list[Window]:
+        """The one window around the box; or, as a click has no size, a wide one and closer ones."""
+        if self.box:
+            return [rules.first_window(self.box, frame)]
+        # The margin keeps an object that the frame cuts off from looking cut off by the view.
+        side = 1.06 * max(frame)
+        views = [Window(Point(frame.width / 2, frame.height / 2), side, rules.crop_size)]
+        points = np.array(self._positives())
+        span = Box.from_xyxy(*points.min(0), *points.max(0))
+        while (side := side / _ZOOM_STEP) >= max(_MIN_VIEW_SIDE, 1.5 * max(span[2:])):
+            views.append(Window(span.center, side, rules.crop_size))
+        return views
+
+    def sized(self, findings: list[tuple[Box, float]]) -> "Mark":
+        """These clicks with the best of the boxes, in frame pixels, that their views found."""
+        merits = [score - _CLOSER_VIEW_PENALTY * i for i, (_, score) in enumerate(findings)]
+        best = findings[int(np.argmax(merits))][0]
+        points = np.array([*np.reshape(best.xyxy, (2, 2)), *self._positives()])
+        return replace(self, box=Box.from_xyxy(*points.min(0), *points.max(0)))
+
+    def missed_click(self, view: Window, logits: NDArray[np.float32]) -> Point | None:
+        """A click on the object that lies more than a few cells from the view's mask."""
+        cells = np.argwhere(logits > 0)[:, ::-1] + 0.5
+        pixels = np.add(view.corner, cells * (view.side / len(logits)))
+        reach = _CLICK_REACH_CELLS * view.side / len(logits)
+        for point in self._positives():
+            if not (np.abs(pixels - point).max(1) <= reach).any():
+                return point
+        return None
+
+    def _positives(self) -> list[Point]:
+        return [click.position for click in self.clicks if click.on_object]
+
+    def prompt(self, view: Window, frame: FrameSize) -> Prompt:
+        clicks = tuple(
+            Click(view.to_crop(Box(*click.position, 0, 0)).center, click.on_object)
+            for click in self.clicks
+        )
+        return Prompt(
+            view.to_crop(frame.box),
+            self.box and view.to_crop(self.box),
+            tuple(c for c in clicks if min(c.position) >= 0 and max(c.position) <= view.crop_size),
+            self._mask_in(view),
+        )
+
+    def _mask_in(self, view: Window) -> NDArray[np.float32] | None:
+        if self.mask is None or self.box is None:
+            return None
+        left, _, right, _ = map(round, self.box.xyxy)
+        columns: Pixels = self.mask.decode(left, right).view(np.uint8) * np.uint8(255)
+        shifted = replace(view, center=Point(view.center.x - left, view.center.y))
+        return np.asarray(shifted.cut(columns, padding=(0,)) / 255, np.float32)

@@ -1,0 +1,1 @@
+"""Admitting frames, and batching their crops across sessions."""

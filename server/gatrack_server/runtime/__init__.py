@@ -1,0 +1,1 @@
+"""Settings, processes, metrics and logs."""

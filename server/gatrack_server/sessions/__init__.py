@@ -1,0 +1,1 @@
+"""A session's lifetime, its snapshots, and the stores that keep them."""

@@ -1,0 +1,66 @@
+"""Where sessions live between streams. Without a store, that is this server's own memory."""
+
+from gatrack.errors import ServerFullError
+from gatrack.v1 import tracker_pb2 as pb
+from gatrack_server.runtime.settings import Settings
+from gatrack_server.sessions.sessions import Session, Sessions, Writer, not_found, superseded
+from gatrack_server.sessions.snapshots import Snapshot
+
+
+class Keeper:
+    """Another owner's session is treated as one that does not exist."""
+
+    stores = False
+
+    def __init__(self, sessions: Sessions, settings: Settings) -> None:
+        self._sessions = sessions
+        self._settings = settings
+
+    def check(self) -> None:
+        """Raises if no session can be created at the moment."""
+
+    async def create(self, session_id: str, owner: str, first: Snapshot) -> None:
+        """Does nothing if the session exists."""
+        if not self._sessions.find(session_id, owner):
+            if self._sessions.owned_by(owner) >= self._settings.max_sessions_per_token:
+                raise self._too_many()
+            self._sessions.add(session_id, owner, first)
+
+    async def attach(self, opening: pb.OpenStream, owner: str) -> Writer:
+        session = self._held(opening.session_id, owner)
+        same = opening.claim and opening.claim == session.opening.claim
+        if (opening.resume and not same) or (same and opening.attempt < session.opening.attempt):
+            raise superseded()
+        return self._sessions.attach(session, opening)
+
+    def durable_sequence(self, writer: Writer, frame: pb.Frame | None = None) -> int:
+        """The last number that would survive a break, once this frame has been answered."""
+        return writer.session.record.sequence
+
+    def release(self, writer: Writer) -> None:
+        self._sessions.detach(writer)
+
+    async def hand_over(self, writer: Writer) -> None:
+        """Release it, and return once the next stream would find all that this one did."""
+        self.release(writer)
+
+    async def describe(self, session_id: str, owner: str) -> pb.SessionInfo:
+        return self._held(session_id, owner).describe()
+
+    async def end(self, session_id: str, owner: str, claim: str) -> None:
+        session = self._held(session_id, owner)
+        if claim not in ("", session.opening.claim):
+            raise superseded()
+        self._sessions.end(session)
+
+    async def close(self) -> None:
+        self._sessions.close()
+
+    def _held(self, session_id: str, owner: str) -> Session:
+        if not (session := self._sessions.find(session_id, owner)):
+            raise not_found(session_id, self._settings)
+        return session
+
+    def _too_many(self) -> ServerFullError:
+        limit = self._settings.max_sessions_per_token
+        return ServerFullError(f"this caller has its limit of {limit:,} sessions; end some")

@@ -1,0 +1,1 @@
+"""gRPC and access. Protobuf stops here."""

@@ -1,0 +1,223 @@
+"""The RPCs of gatrack.v1.Tracker. Errors become gRPC statuses here and nowhere else."""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from gatrack.errors import GatrackError, InternalError, InvalidInputError, ServerUnavailableError
+from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.status import code_of, status_of
+from gatrack_server.engine.engine import Engine
+from gatrack_server.runtime.metrics import Metrics
+from gatrack_server.sessions.keeper import Keeper
+from gatrack_server.sessions.sessions import Sessions
+from gatrack_server.transport.access import Access
+from gatrack_server.transport.streams import Stream
+
+logger = logging.getLogger(__name__)
+
+SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Tracker"].full_name
+MAX_ID_LENGTH = 128
+MIN_KEY_LENGTH = 16
+# Further starts wait unread, which bounds the memory that their frames take.
+STARTS_AT_ONCE = 16
+# A slower upload gives up its turn, or a few callers that vanish would hold up every start.
+_UPLOAD_TURN_S = 1
+_FIRST_MESSAGE_TIMEOUT_S = 60
+
+Context = grpc.aio.ServicerContext[Any, Any]
+Request = TypeVar("Request", bound=Message)
+Method = Callable[[Context, str], Awaitable[Message | None]]
+"""It is given the call and its owner."""
+
+
+class TrackerServicer:
+    def __init__(
+        self,
+        info: pb.GetInfoResponse,
+        engine: Engine,
+        sessions: Sessions,
+        keeper: Keeper,
+        access: Access,
+        metrics: Metrics,
+    ) -> None:
+        self._info = info
+        self._engine = engine
+        self._sessions = sessions
+        self._keeper = keeper
+        self._access = access
+        self._metrics = metrics
+        self._starts = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._stopping: asyncio.Future[None] = asyncio.Future()
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        """Every method reads its own requests, so that a call can be refused before its upload."""
+        unary, stream = grpc.stream_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
+        methods: dict[str, tuple[Any, Method]] = {
+            "StartSession": (unary, self._start_session),
+            "Track": (stream, self._track),
+            "GetSession": (unary, self._get_session),
+            "EndSession": (unary, self._end_session),
+            "GetInfo": (unary, self._get_info),
+        }
+        handlers = {
+            name: kind(partial(self._serve, method), None, lambda reply: reply.SerializeToString())
+            for name, (kind, method) in methods.items()
+        }
+        return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
+
+    def drain(self) -> None:
+        """Hand every stream over once its frame in progress is answered."""
+        self._stopping.set_result(None)
+
+    async def _serve(self, method: Method, _requests: object, context: Context) -> Message | None:
+        try:
+            return await method(context, self._access.owner(context.invocation_metadata()))
+        except GatrackError as error:
+            self._fail(context, error)
+        except grpc.aio.BaseError:
+            raise asyncio.CancelledError from None  # The client is gone: there is nobody to tell.
+        except Exception:
+            # gRPC would send the exception's own text to the client.
+            logger.exception("a call failed", extra={"event": "call_failed"})
+            self._fail(context, InternalError("the server failed; its log has the details"))
+        return None
+
+    def _fail(self, context: Context, error: GatrackError) -> None:
+        # `abort`, or a traceback left in place, makes a cycle that keeps the request in memory.
+        code, details, trailers = status_of(error.with_traceback(None))
+        self._metrics.calls_failed[code_of(error)].inc()
+        context.set_code(code)
+        context.set_details(details)
+        context.set_trailing_metadata(trailers)
+
+    async def _start_session(self, context: Context, owner: str) -> pb.StartSessionResponse:
+        self._keeper.check()
+        self._engine.check_load()
+        with self._sessions.admit(), ExitStack() as turn:
+            await self._starts.acquire()
+            turn.callback(self._starts.release)
+            lapse = asyncio.get_running_loop().call_later(_UPLOAD_TURN_S, turn.close)
+            request = await _read_first(context, pb.StartSessionRequest)
+            lapse.cancel()
+            if request.request_key:
+                _check_length("request_key", request.request_key, MIN_KEY_LENGTH)
+            first = await self._engine.start(request.frame, request.masks)
+            session_id = await asyncio.to_thread(_session_id, request, owner)
+            await self._keeper.create(session_id, owner, first)
+        _log("started", session_id)
+        return pb.StartSessionResponse(session_id=session_id, answer=first.record.last_answer)
+
+    async def _track(self, context: Context, owner: str) -> None:
+        opening = _opening(await _read_first(context, pb.TrackRequest))
+        if opening.mode == pb.STREAM_MODE_LIVE and not opening.resume:
+            found = await self._keeper.describe(opening.session_id, owner)
+            if found.frames_applied == 1 and not found.attached:
+                await self._engine.admit_live(len(found.last_answer.result.targets))
+        writer = await self._keeper.attach(opening, owner)
+        self._metrics.streams_opened["resumed" if opening.resume else "new"].inc()
+        _log("resumed" if opening.resume else "opened", opening.session_id)
+        read = partial(_read, context, pb.TrackRequest)
+        stream = Stream(writer, read, context.write, self._engine, self._keeper, self._metrics)
+        work = asyncio.create_task(stream.run())
+        try:
+            # Waiting beside the work lets a stream end even if its client has stopped reading.
+            endings: list[asyncio.Future[Any]] = [work, writer.revoked, self._stopping]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                work.result()
+                return await self._keeper.hand_over(writer)
+            writer.check()
+            async with stream.answering:
+                await self._keeper.hand_over(writer)
+                raise ServerUnavailableError("the server is stopping")
+        finally:
+            work.cancel()
+            self._keeper.release(writer)
+
+    async def _get_session(self, context: Context, owner: str) -> pb.GetSessionResponse:
+        session_id = (await _read_first(context, pb.GetSessionRequest)).session_id
+        _check_length("session_id", session_id)
+        return pb.GetSessionResponse(session=await self._keeper.describe(session_id, owner))
+
+    async def _end_session(self, context: Context, owner: str) -> pb.EndSessionResponse:
+        request = await _read_first(context, pb.EndSessionRequest)
+        _check_length("session_id", request.session_id)
+        _check_length("claim", request.claim)
+        await self._keeper.end(request.session_id, owner, request.claim)
+        _log("ended", request.session_id)
+        return pb.EndSessionResponse()
+
+    async def _get_info(self, context: Context, _owner: str) -> pb.GetInfoResponse:
+        if (await _read_first(context, pb.GetInfoRequest)).starting:
+            self._engine.check_load()
+        return self._info
+
+
+def _session_id(request: pb.StartSessionRequest, owner: str) -> str:
+    """With a key, every replica gives the same request the same id."""
+    if not request.request_key:
+        return secrets.token_hex(16)
+    seed = owner.encode() + request.SerializeToString(deterministic=True)
+    return hashlib.sha256(seed).hexdigest()[:32]
+
+
+def _log(event: str, session_id: str) -> None:
+    # The whole id would give control of the session.
+    short = session_id[:8]
+    logger.debug("session %s %s", short, event, extra={"event": event, "session": short})
+
+
+def _check_length(name: str, text: str, least: int = 0) -> None:
+    if not least <= len(text) <= MAX_ID_LENGTH:
+        raise InvalidInputError(
+            f"{name} has {len(text):,} characters; it takes {least} to {MAX_ID_LENGTH}"
+        )
+
+
+async def _read(context: Context, kind: type[Request]) -> Request | None:
+    data = await context.read()
+    try:
+        return kind.FromString(data) if isinstance(data, bytes) else None
+    except DecodeError:
+        raise InvalidInputError(f"a message is not a {kind.__name__}") from None
+
+
+async def _read_first(context: Context, kind: type[Request]) -> Request:
+    try:
+        async with asyncio.timeout(_FIRST_MESSAGE_TIMEOUT_S):
+            request = await _read(context, kind)
+    except TimeoutError:
+        request = None
+    if request is None:
+        needed = "`open`" if kind is pb.TrackRequest else f"a {kind.__name__}"
+        raise InvalidInputError(
+            f"the call must begin with {needed}, within {_FIRST_MESSAGE_TIMEOUT_S} s"
+        )
+    return request
+
+
+def _opening(request: pb.TrackRequest) -> pb.OpenStream:
+    if not request.HasField("open"):
+        raise InvalidInputError("a stream must begin with `open`")
+    given = request.open
+    if given.mode not in pb.StreamMode.values():
+        raise InvalidInputError(f"stream mode {given.mode} is neither lossless nor live")
+    _check_length("session_id", given.session_id)
+    _check_length("claim", given.claim, least=given.resume)
+    # The session keeps this, so it must not hold on to the rest of a large message.
+    return pb.OpenStream(
+        session_id=given.session_id,
+        mode=given.mode,
+        claim=given.claim,
+        attempt=given.attempt,
+        resume=given.resume,
+    )
