@@ -13,7 +13,8 @@ import click
 from gatrack import Result
 from gatrack.video import IMAGE_SUFFIXES, Pixels, list_images
 from gatrack_cli.formats import mask_files
-from gatrack_cli.formats.outputs import VIDEO_SUFFIXES, VideoWriter, draw, replacing
+from gatrack_cli.formats.outputs import VIDEO_SUFFIXES, VideoWriter, draw
+from gatrack_cli.formats.partial import keeping_partial
 from gatrack_cli.formats.tables import Clip, open_table
 
 # Any other ending, .txt included, gets CSV.
@@ -89,7 +90,7 @@ class Destinations:
                 open_masks = mask_files.coco_file if is_json else mask_files.png_folder
                 writers.append(stack.enter_context(open_masks(self.masks, clip)))
             if self.render:
-                draft = stack.enter_context(replacing(self.render))
+                draft = stack.enter_context(keeping_partial(self.render))
                 rate = frame_rate or _DEFAULT_FRAME_RATE
                 movie = VideoWriter(draft, rate, clip.width, clip.height)
                 stack.enter_context(closing(movie))
@@ -102,7 +103,7 @@ def _text_file(path: Path | None) -> Iterator[TextIO]:
         cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
         yield sys.stdout
         return
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with keeping_partial(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         yield file
 
 

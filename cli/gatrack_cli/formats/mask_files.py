@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from gatrack import Result
-from gatrack_cli.formats.outputs import replacing
+from gatrack_cli.formats.partial import keeping_partial
 from gatrack_cli.formats.tables import Clip, Write
 
 MAX_INDEXED_TARGETS = 255
@@ -55,7 +55,11 @@ def coco_file(path: Path, clip: Clip) -> Iterator[Write]:
                 )
                 count += 1
 
-    with replacing(path) as draft, draft.open("w") as file, tempfile.TemporaryFile("w+") as images:
+    with (
+        keeping_partial(path) as draft,
+        draft.open("w") as file,
+        tempfile.TemporaryFile("w+") as images,
+    ):
         names = json.dumps([{"id": number, "name": name} for name, number in categories.items()])
         file.write(f'{{"info":{{}},"categories":{names},"annotations":[')
         try:

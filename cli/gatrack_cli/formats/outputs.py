@@ -1,13 +1,10 @@
-"""Files that replace others only when whole, and the video with its boxes drawn."""
+"""The video with its boxes drawn."""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 
 import av
-import click
 import cv2
 import numpy as np
 
@@ -17,28 +14,6 @@ from gatrack.video import Pixels
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _TICK = Fraction(1, 90_000)
 _COLOURS_BGR = ((80, 255, 80), (0, 215, 255), (255, 200, 0), (255, 90, 255), (60, 120, 255))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft that becomes `path` on success. A failed run's draft never replaces a file."""
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        yield path
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".gatrack-", dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        try:
-            yield draft
-        except BaseException:
-            if draft.exists():
-                kept = path
-                while kept.exists():
-                    kept = kept.with_stem(f"{kept.stem}.partial")
-                draft.replace(kept)
-                click.echo(f"The frames tracked so far are in {kept}", err=True)
-            raise
-        draft.replace(path)
 
 
 class VideoWriter:

@@ -99,8 +99,8 @@ class Library:
             tracker = Tracker(self.client, frames, project)
             stack.callback(tracker.close)
             if source:
-                with replacing(note) as file:
-                    file.write(json.dumps({"name": name, "source": str(source)}).encode())
+                with replacing(note) as draft:
+                    draft.write_text(json.dumps({"name": name, "source": str(source)}))
             self._stack.push(stack.pop_all())
         self._open[key] = Work(name, frames, project, tracker)
 

@@ -111,8 +111,8 @@ class RunFolder:
     def write(self, name: str, data: bytes) -> Path:
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(data)
+        with replacing(path) as draft:
+            draft.write_bytes(data)
         return path
 
     def _check(self, manifest: dict[str, Any]) -> None:

@@ -47,8 +47,8 @@ def write_model_file(
         "digest": digest_of(tensors),
         "provenance": provenance,
     }
-    with replacing(path) as file:
-        file.write(save(tensors, {"gatrack": json.dumps(description)}))
+    with replacing(path) as draft:
+        draft.write_bytes(save(tensors, {"gatrack": json.dumps(description)}))
 
 
 def read_model_file(model: str) -> ModelFile:

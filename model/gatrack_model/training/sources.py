@@ -2,10 +2,8 @@
 
 import json
 import logging
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +15,7 @@ from gatrack.errors import DatasetError, VideoError
 from gatrack.geometry import Box
 from gatrack.video import list_images
 from gatrack_model.datasets import Sequence, find_sequences
+from gatrack_model.formats.files import replacing
 from gatrack_model.training import datasets
 from gatrack_model.training.recipe import SequencesSource, StillsSource
 from gatrack_model.training.tracks import Sighting, Track
@@ -119,11 +118,13 @@ def _unpack(sequence: Sequence, cache: Path) -> Path:
     folder = cache / f"{sequence.name}-{version}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            (draft := Path(scratch, "frames")).mkdir()
-            for index, frame in enumerate(sequence.frames()):
-                _, jpeg = cv2.imencode(".jpg", frame, (cv2.IMWRITE_JPEG_QUALITY, 92))
-                (draft / f"{index}.jpg").write_bytes(jpeg.tobytes())
-            with suppress(OSError):  # Another process of the team has been quicker.
-                draft.rename(folder)
+        try:
+            with replacing(folder) as draft:
+                draft.mkdir()
+                for index, frame in enumerate(sequence.frames()):
+                    _, jpeg = cv2.imencode(".jpg", frame, (cv2.IMWRITE_JPEG_QUALITY, 92))
+                    (draft / f"{index}.jpg").write_bytes(jpeg.tobytes())
+        except OSError:
+            if not folder.exists():  # If it does, another rank has been quicker.
+                raise
     return folder

@@ -15,7 +15,7 @@ from tqdm import tqdm
 import gatrack
 from gatrack.errors import ConfigurationError
 from gatrack_model.catalog import open_for_training
-from gatrack_model.formats.files import replacing
+from gatrack_model.formats.files import remove_drafts, replacing
 from gatrack_model.formats.model_file import write_model_file
 from gatrack_model.networks.building import load_weights, weights_of
 from gatrack_model.training.course import Course
@@ -64,6 +64,8 @@ class Trainer:
             # This sends the leader's weights to the others. Frozen layers count as unused.
             self._lesson = DistributedDataParallel(self.course, find_unused_parameters=True)
         folder.mkdir(parents=True, exist_ok=True)
+        if team.leads:
+            remove_drafts(self._checkpoint)
 
     def run(
         self, workers: int = 0, until_step: int | None = None, save_every_s: float = 60
@@ -137,7 +139,7 @@ class Trainer:
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
         }
-        with replacing(self._checkpoint) as file:
+        with replacing(self._checkpoint) as draft, draft.open("wb") as file:
             torch.save(state, file)
 
     def _read_checkpoint(self) -> dict[str, Any] | None:

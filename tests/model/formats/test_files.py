@@ -1,6 +1,5 @@
 """Model files, ground truth, and sequences."""
 
-import contextlib
 import json
 
 import numpy as np
@@ -14,7 +13,6 @@ from gatrack.errors import DatasetError, ModelFileError
 from gatrack_model.backends.onnx_runtime import GRAPHS
 from gatrack_model.datasets import find_sequences
 from gatrack_model.formats import model_file as files
-from gatrack_model.formats.files import replacing
 from gatrack_model.formats.ground_truth import parse_ground_truth, read_ground_truth
 from gatrack_model.networks.fast.model import load_network
 from tools import ROOT
@@ -123,11 +121,3 @@ def test_numbered_ground_truths_are_sequences_and_strays_are_named(clip, tmp_pat
     (tmp_path / "stray").mkdir()
     assert [sequence.name for sequence in find_sequences(tmp_path)] == ["Pair-2", "Pair-3"]
     assert "stray is left out" in caplog.text
-
-
-def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
-    (path := tmp_path / "model").write_bytes(b"old")
-    with contextlib.suppress(KeyboardInterrupt), replacing(path) as file:
-        file.write(b"half")
-        raise KeyboardInterrupt
-    assert [entry.read_bytes() for entry in tmp_path.iterdir()] == [b"old"]

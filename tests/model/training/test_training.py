@@ -98,8 +98,9 @@ def test_a_resumed_run_ends_on_the_same_weights(recipe, tmp_path):
     whole = Trainer(recipe, tmp_path / "whole", CPU)
     whole.run()
     Trainer(recipe, tmp_path / "paused", CPU).run(until_step=2)
+    (killed_save := tmp_path / "paused" / ".gatrack-checkpoint.pt-1.partial").mkdir()
     resumed = Trainer(recipe, tmp_path / "paused", CPU)
-    assert resumed.step == 2
+    assert (resumed.step, killed_save.exists()) == (2, False)
     resumed.run()
     expected = whole.network.state_dict()
     torch.testing.assert_close(resumed.network.state_dict(), expected, rtol=0, atol=0)
