@@ -17,9 +17,10 @@ from gatrack_cli.commands.following import follow, in_frame_order
 from gatrack_cli.commands.interrupts import Interrupts
 from gatrack_cli.commands.marks import checked_marks, parse_box, parse_points, read_masks
 from gatrack_cli.commands.progress import Progress
+from gatrack_cli.formats.clip import Clip
 from gatrack_cli.formats.destinations import Destinations
 from gatrack_cli.formats.keyframes import Keyframes, read_keyframes
-from gatrack_cli.formats.tables import SUFFIXES, Clip
+from gatrack_cli.formats.tables import SUFFIXES
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 _FRAME = click.IntRange(min=0)

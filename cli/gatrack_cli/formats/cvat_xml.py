@@ -1,20 +1,16 @@
 """The format that CVAT calls "CVAT for video 1.1"."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 from xml.sax.saxutils import escape
 
 from gatrack import Box, Result
-
-if TYPE_CHECKING:
-    from gatrack_cli.formats.tables import Clip, Write
+from gatrack_cli.formats.clip import Clip, Write
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

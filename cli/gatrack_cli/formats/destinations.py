@@ -13,9 +13,10 @@ import click
 from gatrack import Result
 from gatrack.video import IMAGE_SUFFIXES, Pixels, list_images
 from gatrack_cli.formats import mask_files
+from gatrack_cli.formats.clip import Clip
 from gatrack_cli.formats.outputs import VIDEO_SUFFIXES, VideoWriter, draw
 from gatrack_cli.formats.partial import keeping_partial
-from gatrack_cli.formats.tables import Clip, open_table
+from gatrack_cli.formats.tables import open_table
 
 # Any other ending, .txt included, gets CSV.
 _FORMAT_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".xml": "cvat"}

@@ -12,8 +12,8 @@ import numpy as np
 import PIL.Image
 
 from gatrack import Result
+from gatrack_cli.formats.clip import Clip, Write
 from gatrack_cli.formats.partial import keeping_partial
-from gatrack_cli.formats.tables import Clip, Write
 
 MAX_INDEXED_TARGETS = 255
 # Steps of the golden ratio keep neighbouring indexes far apart in hue.

@@ -1,50 +1,21 @@
 """Results as CSV, JSON Lines, MOTChallenge text or CVAT's video XML."""
 
 import csv
-import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TextIO
 
 from gatrack import Result
+from gatrack_cli.formats.clip import Clip, Write
 from gatrack_cli.formats.cvat_xml import cvat_xml
 
 CSV_HEADER = ("frame", "time_s", "target", "x", "y", "width", "height", "score", "state")
 SUFFIXES = {"csv": ".csv", "jsonl": ".jsonl", "mot": ".txt", "cvat": ".xml"}
 """Each format, and how its files usually end."""
-DEFAULT_LABEL = "object"
 # A spreadsheet would run a cell that starts like this, unless an apostrophe goes first.
 FORMULA = re.compile(r"'*\s*[-=+@]")
-
-Write = Callable[[Result], None]
-
-
-@dataclass
-class Clip:
-    name: str
-    width: int
-    height: int
-    frame_count: int | None = None
-    """Of the whole video. It is read when the table closes, so it may be corrected until then."""
-    labels: Mapping[str, str] = field(default_factory=dict)
-    """By target id, and empty for a target without one."""
-    _numbers: dict[str, int] = field(default_factory=dict, init=False)
-
-    def label(self, target: str) -> str:
-        return self.labels.get(target) or DEFAULT_LABEL
-
-    def number(self, target: str) -> int:
-        """For formats without names: a numbered target keeps its own, and others take free ones."""
-        if target not in self._numbers:
-            for name in sorted([*self.labels, target], key=lambda name: not _is_number(name)):
-                if name not in self._numbers:
-                    taken = set(self._numbers.values())
-                    wanted = itertools.count(int(name) if _is_number(name) else 0)
-                    self._numbers[name] = next(each for each in wanted if each not in taken)
-        return self._numbers[target]
 
 
 @contextmanager
@@ -97,10 +68,6 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
     if format == "csv":
         rows.writerow([*CSV_HEADER, *["label"] * has_labels])
     yield {"csv": write_csv, "jsonl": write_jsonl, "mot": write_mot}[format]
-
-
-def _is_number(name: str) -> bool:
-    return re.fullmatch(r"0|[1-9][0-9]{0,8}", name) is not None
 
 
 def _as_text(cell: str) -> str:

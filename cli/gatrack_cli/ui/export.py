@@ -6,7 +6,8 @@ from pathlib import PurePath
 from typing import Literal, TextIO, cast
 
 from gatrack import Result
-from gatrack_cli.formats.tables import SUFFIXES, Clip, open_table
+from gatrack_cli.formats.clip import Clip
+from gatrack_cli.formats.tables import SUFFIXES, open_table
 from gatrack_cli.ui.library import Work
 
 Format = Literal["csv", "jsonl", "mot", "cvat"]

@@ -17,8 +17,9 @@ from clips import encode, mean_iou
 from gatrack import Box, Result, State, Target, open_video
 from gatrack.errors import FileError
 from gatrack_cli.commands.following import in_frame_order
+from gatrack_cli.formats.clip import Clip
 from gatrack_cli.formats.keyframes import read_keyframes
-from gatrack_cli.formats.tables import SUFFIXES, Clip, open_table
+from gatrack_cli.formats.tables import SUFFIXES, open_table
 from harness import GATRACK, gatrack_command
 from videos import write_video
 
