@@ -29,19 +29,19 @@ def main(recipe_file: Path, sequence: Path, pairs: int, steps: int, bfloat16: bo
     recipe = read_recipe(recipe_file).model_copy(update=changes | {"sequences": (source,)})
     with TemporaryDirectory() as folder:
         trainer = Trainer(recipe, Path(folder), torch.device("cpu"))
-        course = trainer.course
-        course.batches = [batch := course.batches[0]] * steps
+        task = trainer.task
+        task.batches = [batch := task.batches[0]] * steps
 
         def report(moment: str) -> None:
             with torch.no_grad():
-                loss, figures = course(batch)
-            shown = ", ".join(map("{} {:.3f}".format, course.figure_names, figures))
+                loss, figures = task(batch)
+            shown = ", ".join(map("{} {:.3f}".format, task.figure_names, figures))
             print(f"{moment}: loss {loss:.3f}, {shown}")
 
-        course.schedule(0)
+        task.schedule(0)
         report("before")
         trainer.run(save_every_s=float("inf"))
-        course.eval()
+        task.eval()
         report("after")
         [footage] = find_sequences(sequence)
         first, *later = islice(footage.frames(), FRAMES)

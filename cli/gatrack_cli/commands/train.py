@@ -54,15 +54,15 @@ def command(
 
     import torch
 
-    from gatrack_model.training.team import joined
+    from gatrack_model.training.distributed import process_group
     from gatrack_model.training.trainer import Trainer
 
     if threads:
         torch.set_num_threads(threads)
-    with joined(device) as (team, place):
+    with process_group(device) as (world, place):
         logging.basicConfig(format="%(message)s")
-        logging.getLogger("gatrack_model").setLevel("INFO" if team.leads else "WARNING")
-        trainer = Trainer(recipe, folder, place, team)
+        logging.getLogger("gatrack_model").setLevel("INFO" if world.is_main else "WARNING")
+        trainer = Trainer(recipe, folder, place, world)
         trainer.run(workers, until_step, save_every)
-        if team.leads:
+        if world.is_main:
             click.echo(trainer.write_model())

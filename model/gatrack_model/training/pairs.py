@@ -15,10 +15,10 @@ from gatrack.geometry import Box, Point
 from gatrack.video import read_image
 from gatrack_model.tracking.crops import search_side, warp
 from gatrack_model.tracking.steering import TEMPLATE_SIZE
+from gatrack_model.training.distributed import SINGLE_PROCESS, World
 from gatrack_model.training.recipe import PaperRecipe
 from gatrack_model.training.scenes import pick
 from gatrack_model.training.sources import read_stills, read_tracks, readable
-from gatrack_model.training.team import ALONE, Team
 from gatrack_model.training.tracks import Sighting, Track, fingerprint
 
 _COLOUR_SHIFT = 3.0
@@ -47,14 +47,14 @@ _TEMPLATE_JITTER, _SEARCH_JITTER = _Jitter(4, 0.05, 0), _Jitter(64, 0.18, 0.2)
 
 
 class PairBatches(Dataset[Pairs]):
-    """A pair depends on the seed, the step and its place in the batch, and not on the team."""
+    """A pair depends on the seed, the step and its place in the batch, and not on the rank."""
 
     def __init__(
-        self, recipe: PaperRecipe, search_size: int, cache: Path, team: Team = ALONE
+        self, recipe: PaperRecipe, search_size: int, cache: Path, world: World = SINGLE_PROCESS
     ) -> None:
         self._recipe = recipe
         self._search_size = search_size
-        self._team = team
+        self._world = world
         self._sources: list[tuple[list[Track] | list[Sighting], int]] = [
             *((read_stills(source, with_polygons=False), 0) for source in recipe.stills),
             *(
@@ -67,7 +67,7 @@ class PairBatches(Dataset[Pairs]):
         self._shares = shares / shares.sum()
 
     def __getitem__(self, step: int) -> Pairs:
-        places = self._team.share(self._recipe.objects_per_step)
+        places = self._world.shard(self._recipe.objects_per_step)
         generators = (np.random.default_rng((self._recipe.seed, step, n)) for n in places)
         batch: Pairs = default_collate([readable(partial(self._pair, rng)) for rng in generators])
         return batch

@@ -16,10 +16,10 @@ from gatrack.geometry import Box, Point
 from gatrack.video import Pixels, read_image
 from gatrack_model.networks.fast.network import CROP_SIZE
 from gatrack_model.training import augment, scenes
+from gatrack_model.training.distributed import SINGLE_PROCESS, World
 from gatrack_model.training.recipe import FastRecipe
 from gatrack_model.training.scenes import Plot, View, around, pick
 from gatrack_model.training.sources import read_tracks, readable
-from gatrack_model.training.team import ALONE, Team
 from gatrack_model.training.tracks import Sighting, fingerprint
 
 VIEWS = 3
@@ -42,10 +42,10 @@ class Batch(NamedTuple):
 
 
 class Batches(Dataset[Batch]):
-    """Batch n depends on the seed, n and the team, so a resumed run sees what a whole one would."""
+    """Batch n depends on the seed, n and the world, so a resumed run sees what a whole one does."""
 
-    def __init__(self, recipe: FastRecipe, cache: Path, team: Team = ALONE) -> None:
-        self._team = team
+    def __init__(self, recipe: FastRecipe, cache: Path, world: World = SINGLE_PROCESS) -> None:
+        self._world = world
         self._recipe = recipe
         self._draws: list[Callable[[Generator, Plot], list[View]]] = []
         self._backgrounds: list[Path] = []
@@ -66,11 +66,11 @@ class Batches(Dataset[Batch]):
         self._shares = np.array(shares) / sum(shares)
 
     def __getitem__(self, step: int) -> Batch:
-        rng = np.random.default_rng((self._recipe.seed, step, self._team.rank))
+        rng = np.random.default_rng((self._recipe.seed, step, self._world.rank))
         shares = _STRANGER_SHARES[min(3 * step // self._recipe.steps, 2)]
         objects = [
             readable(partial(self._object, rng, shares))
-            for _ in self._team.share(self._recipe.objects_per_step)
+            for _ in self._world.shard(self._recipe.objects_per_step)
         ]
         batch: Batch = default_collate(objects)
         return batch

@@ -18,10 +18,10 @@ from gatrack_model.catalog import open_for_training
 from gatrack_model.formats.files import remove_drafts, replacing
 from gatrack_model.formats.model_file import write_model_file
 from gatrack_model.networks.building import load_weights, weights_of
-from gatrack_model.training.course import Course
-from gatrack_model.training.fast_course import FastCourse
+from gatrack_model.training.distributed import SINGLE_PROCESS, World
+from gatrack_model.training.fast_task import FastTask
 from gatrack_model.training.recipe import CgacdRecipe, FastRecipe, Recipe, parse_recipe
-from gatrack_model.training.team import ALONE, Team
+from gatrack_model.training.task import TrainingTask
 
 logger = logging.getLogger(__name__)
 
@@ -30,26 +30,26 @@ _MOST_SKIPPED_IN_A_ROW = 20
 
 class Trainer:
     def __init__(
-        self, recipe: Recipe, folder: Path, device: torch.device, team: Team = ALONE
+        self, recipe: Recipe, folder: Path, device: torch.device, world: World = SINGLE_PROCESS
     ) -> None:
-        if recipe.objects_per_step < team.size:
+        if recipe.objects_per_step < world.size:
             raise ConfigurationError(
-                f"objects_per_step is {recipe.objects_per_step}, too few for {team.size} processes"
+                f"objects_per_step is {recipe.objects_per_step}, too few for {world.size} processes"
             )
         self.step = self._skipped = 0
         self._recipe = recipe
         self._device = device
-        self._team = team
+        self._world = world
         self._checkpoint = folder / "checkpoint.pt"
         start = None
-        if team.leads and recipe.start_from and not self._checkpoint.exists():
+        if world.is_main and recipe.start_from and not self._checkpoint.exists():
             start = open_for_training(recipe.start_from, recipe.network)
         torch.manual_seed(recipe.seed)
-        self.course = _course(recipe, folder / "frames", team)
-        self.network = self.course.network
+        self.task = _build_task(recipe, folder / "frames", world)
+        self.network = self.task.network
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimisers = self.course.optimisers()
-        if state := team.leaders(self._read_checkpoint() if team.leads else None):
+        self._optimisers = self.task.optimisers()
+        if state := world.broadcast(self._read_checkpoint() if world.is_main else None):
             self.step = state["step"]
             logger.info("%s has done %d of %d steps", self._checkpoint, self.step, recipe.steps)
             self.network.load_state_dict(state["network"])
@@ -57,27 +57,27 @@ class Trainer:
                 optimiser.load_state_dict(saved)
         elif start:
             load_weights(self.network, start)
-        elif team.leads:
-            self.course.initialise(device)
-        self._lesson: nn.Module = self.course
-        if team.size > 1:
-            # This sends the leader's weights to the others. Frozen layers count as unused.
-            self._lesson = DistributedDataParallel(self.course, find_unused_parameters=True)
+        elif world.is_main:
+            self.task.initialise(device)
+        self._forward: nn.Module = self.task
+        if world.size > 1:
+            # This sends rank 0's weights to the others. Frozen layers count as unused.
+            self._forward = DistributedDataParallel(self.task, find_unused_parameters=True)
         folder.mkdir(parents=True, exist_ok=True)
-        if team.leads:
+        if world.is_main:
             remove_drafts(self._checkpoint)
 
     def run(
         self, workers: int = 0, until_step: int | None = None, save_every_s: float = 60
     ) -> None:
         """Train to the recipe's end, or to `until_step`. `workers` processes draw the batches."""
-        total, names = self._recipe.steps, ("loss", *self.course.figure_names)
+        total, names = self._recipe.steps, ("loss", *self.task.figure_names)
         steps = range(self.step, min(until_step or total, total))
-        loader = DataLoader(self.course.batches, None, sampler=steps, num_workers=workers)
+        loader = DataLoader(self.task.batches, None, sampler=steps, num_workers=workers)
         cv2.setNumThreads(0)  # Crops are too small to gain from threads.
         saved_at = time.monotonic()
         recent = torch.zeros(len(names), device=self._device)
-        quiet = not self._team.leads
+        quiet = not self._world.is_main
         with tqdm(total=total, initial=self.step, unit="step", mininterval=2, disable=quiet) as bar:
             for count, drawn in enumerate(loader, 1):
                 figures = self._descend(drawn._make(part.to(self._device) for part in drawn))
@@ -94,7 +94,7 @@ class Trainer:
         provenance = {
             "recipe": self._recipe.model_dump(mode="json"),
             "steps_done": self.step,
-            "processes": self._team.size,
+            "processes": self._world.size,
             "gatrack": gatrack.__version__,
             "torch": torch.__version__,
         }
@@ -103,12 +103,12 @@ class Trainer:
         return path
 
     def _descend(self, batch: Any) -> torch.Tensor:
-        factor = self.course.schedule((self.step + 0.5) / self._recipe.steps)
+        factor = self.task.schedule((self.step + 0.5) / self._recipe.steps)
         self.network.zero_grad()
         statistics = [buffer.clone() for buffer in self.network.buffers()]
-        loss, figures = self._lesson(batch)
+        loss, figures = self._forward(batch)
         loss.backward()
-        norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.course.max_gradient)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), self.task.max_gradient)
         if norm.isfinite():
             self._skipped = 0
             for optimiser in self._optimisers:
@@ -130,11 +130,11 @@ class Trainer:
             buffer.copy_(before)
 
     def _save(self) -> None:
-        if not self._team.leads:
+        if not self._world.is_main:
             return
         state = {
             "recipe": self._recipe.model_dump(mode="json"),
-            "data": self.course.fingerprint,
+            "data": self.task.fingerprint,
             "step": self.step,
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
@@ -158,7 +158,7 @@ class Trainer:
                 f"{self._checkpoint} comes from a recipe that differs in {', '.join(changed)}; "
                 "choose another --output folder"
             )
-        if state.get("data", self.course.fingerprint) != self.course.fingerprint:
+        if state.get("data", self.task.fingerprint) != self.task.fingerprint:
             raise ConfigurationError(
                 f"the footage or its labels have changed since {self._checkpoint} was saved; "
                 "choose another --output folder"
@@ -171,11 +171,11 @@ class Trainer:
         return state
 
 
-def _course(recipe: Recipe, cache: Path, team: Team) -> Course:
+def _build_task(recipe: Recipe, cache: Path, world: World) -> TrainingTask:
     if isinstance(recipe, FastRecipe):
-        return FastCourse(recipe, cache, team)
-    from gatrack_model.training.paper_courses import CgacdCourse, SiamGatCourse  # torchvision
+        return FastTask(recipe, cache, world)
+    from gatrack_model.training.paper_tasks import CgacdTask, SiamGatTask  # torchvision
 
     if isinstance(recipe, CgacdRecipe):
-        return CgacdCourse(recipe, cache, team)
-    return SiamGatCourse(recipe, cache, team)
+        return CgacdTask(recipe, cache, world)
+    return SiamGatTask(recipe, cache, world)

@@ -17,11 +17,11 @@ from gatrack_model.formats.model_file import read_model_file
 from gatrack_model.networks.fast import steps
 from gatrack_model.networks.fast.ablations import build_fast
 from gatrack_model.networks.published.tracker import cell_positions
+from gatrack_model.training.distributed import World
 from gatrack_model.training.pairs import PairBatches
-from gatrack_model.training.paper_courses import true_distances
+from gatrack_model.training.paper_tasks import true_distances
 from gatrack_model.training.recipe import SequencesSource, parse_recipe, read_recipe
 from gatrack_model.training.sources import read_tracks
-from gatrack_model.training.team import Team
 from gatrack_model.training.trainer import Trainer
 from harness import eventually
 from tools import ROOT
@@ -113,14 +113,14 @@ def test_a_pair_s_boxes_lie_on_the_object_of_each_dataset(kind, tmp_path):
             np.testing.assert_allclose(red, box, atol=2.5)
 
 
-def test_pairs_are_unrelated_as_often_as_asked_and_the_same_for_any_team(tmp_path):
+def test_pairs_are_unrelated_as_often_as_asked_and_the_same_for_any_world_size(tmp_path):
     recipe = recipe_for(tmp_path, {"family": "cgacd"}, objects_per_step=60, unrelated_share=1)
     whole = PairBatches(recipe, 255, tmp_path)[1]
     # Of two objects, the second is drawn again half of the time.
     assert 18 < whole.related.sum() < 42
     _, remoteness = true_distances(cell_positions(31, CPU), whole)
     assert torch.equal((remoteness <= 0.5).any((1, 2)), whole.related)
-    part = PairBatches(recipe, 255, tmp_path, Team(1, 7))[1]
+    part = PairBatches(recipe, 255, tmp_path, World(1, 7))[1]
     torch.testing.assert_close(tuple(part), tuple(tensor[1::7] for tensor in whole))
 
 
@@ -150,11 +150,11 @@ def test_the_schedule_is_the_paper_s(tmp_path):
         "siamgat",
         "cgacd",
     }
-    course = Trainer(recipe_for(tmp_path, {"family": "siamgat"}), tmp_path, CPU).course
+    task = Trainer(recipe_for(tmp_path, {"family": "siamgat"}), tmp_path, CPU).task
     rates, learning = [], []
     for epoch in range(20):
-        rates.append(0.01 * course.schedule((epoch + 0.5) / 20))
-        named = course.network.backbone.named_parameters()
+        rates.append(0.01 * task.schedule((epoch + 0.5) / 20))
+        named = task.network.backbone.named_parameters()
         learning.append({name[:5] for name, weight in named if weight.requires_grad})
     assert [rates[n] for n in (0, 5, 19)] == pytest.approx([0.005, 0.01, 0.0005])
     assert learning == [{"chann"}] * 10 + [{"chann", "Mixed"}] * 10

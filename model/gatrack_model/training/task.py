@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 
-class Course(nn.Module, ABC):
+class TrainingTask(nn.Module, ABC):
     """A network with its data, loss and schedule. It is a module so that DDP can wrap the loss."""
 
     max_gradient: ClassVar[float]

@@ -10,12 +10,12 @@ from torch.nn import functional
 
 from gatrack_model.networks.published import cgacd, siamgat
 from gatrack_model.networks.published.tracker import PaperNetwork, at_peak, cell_positions
-from gatrack_model.training.course import Course
+from gatrack_model.training.distributed import World
 from gatrack_model.training.objective import overlaps
 from gatrack_model.training.pairs import PairBatches, Pairs
 from gatrack_model.training.pretrained import load_resnet, load_same_names
 from gatrack_model.training.recipe import CgacdRecipe, PaperRecipe, SiamGatRecipe
-from gatrack_model.training.team import Team
+from gatrack_model.training.task import TrainingTask
 
 # Whatever its length, a run is divided as the papers' are.
 EPOCHS, WARM_UP_EPOCHS, FROZEN_EPOCHS = 20, 5, 10
@@ -23,18 +23,20 @@ _ROIS_PER_PAIR = 4
 _ROI_SCALE_JITTER = 0.1
 
 
-class PaperCourse(Course):
+class PaperTask(TrainingTask):
     max_gradient = 10.0
     unfrozen_layers: ClassVar[tuple[str, ...]]
     """How the names begin, of the backbone's layers that learn in the second half."""
     network: PaperNetwork
 
-    def __init__(self, network: PaperNetwork, recipe: PaperRecipe, cache: Path, team: Team) -> None:
+    def __init__(
+        self, network: PaperNetwork, recipe: PaperRecipe, cache: Path, world: World
+    ) -> None:
         super().__init__()
         self._recipe = recipe
         self._epoch = 0
         self.network = network
-        self.batches = PairBatches(recipe, network.steering.crop_size, cache, team)
+        self.batches = PairBatches(recipe, network.steering.crop_size, cache, world)
         self.fingerprint = self.batches.fingerprint
 
     def optimisers(self) -> list[torch.optim.Optimizer]:
@@ -79,13 +81,13 @@ class PaperCourse(Course):
                 layer.requires_grad_(learning).train(learning)
 
 
-class SiamGatCourse(PaperCourse):
+class SiamGatTask(PaperTask):
     figure_names = ("IoU",)
     unfrozen_layers = ("Mixed_", "features")
     network: siamgat.SiamGat
 
-    def __init__(self, recipe: SiamGatRecipe, cache: Path, team: Team) -> None:
-        super().__init__(siamgat.SiamGat(recipe.network), recipe, cache, team)
+    def __init__(self, recipe: SiamGatRecipe, cache: Path, world: World) -> None:
+        super().__init__(siamgat.SiamGat(recipe.network), recipe, cache, world)
 
     def initialise(self, device: torch.device) -> None:
         if self._recipe.backbone:
@@ -115,13 +117,13 @@ class SiamGatCourse(PaperCourse):
         return classification + 3 * box + _mean(entropy), _mean_iou(best, batch)[None]
 
 
-class CgacdCourse(PaperCourse):
+class CgacdTask(PaperTask):
     figure_names = ("IoU", "with corners")
     unfrozen_layers = ("layer2", "layer3")
     network: cgacd.Cgacd
 
-    def __init__(self, recipe: CgacdRecipe, cache: Path, team: Team) -> None:
-        super().__init__(cgacd.Cgacd(recipe.network), recipe, cache, team)
+    def __init__(self, recipe: CgacdRecipe, cache: Path, world: World) -> None:
+        super().__init__(cgacd.Cgacd(recipe.network), recipe, cache, world)
         self._roi_shift_px = recipe.roi_shift_px
 
     @torch.no_grad()

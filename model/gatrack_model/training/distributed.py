@@ -16,40 +16,42 @@ T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)
 
 
-class Team(NamedTuple):
+class World(NamedTuple):
+    """This process's rank, and the world size."""
+
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the leader reads or writes a checkpoint, so machines need no shared folder."""
+    def is_main(self) -> bool:
+        """Only rank 0 reads or writes a checkpoint, so machines need no shared folder."""
         return self.rank == 0
 
-    def share(self, count: int) -> range:
+    def shard(self, count: int) -> range:
         """This process's part of `count` things."""
         return range(self.rank, count, self.size)
 
-    def leaders(self, value: T) -> T:
-        """The value that the leader gave."""
+    def broadcast(self, value: T) -> T:
+        """The value that rank 0 gave."""
         values: list[object] = [value]
         if self.size > 1:
             distributed.broadcast_object_list(values)
         return cast(T, values[0])
 
 
-ALONE = Team()
+SINGLE_PROCESS = World()
 
 
 @contextmanager
-def joined(device_name: str) -> Iterator[tuple[Team, torch.device]]:
+def process_group(device_name: str) -> Iterator[tuple[World, torch.device]]:
     device = choose_device(device_name)
     if not distributed.is_torchelastic_launched():
-        yield ALONE, device
+        yield SINGLE_PROCESS, device
         return
     if device.type == "cuda":
         device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-    yield Team(distributed.get_rank(), distributed.get_world_size()), device
+    yield World(distributed.get_rank(), distributed.get_world_size()), device
     # Not after an error: it could wait for the others, and torchrun ends them anyway.
     distributed.destroy_process_group()

@@ -8,24 +8,24 @@ from torch import Tensor
 from gatrack_model.networks.fast.ablations import build_fast
 from gatrack_model.networks.fast.backbone import FIRST_STRIDE_16_STAGE
 from gatrack_model.networks.fast.network import FastNetwork
-from gatrack_model.training.course import Course
+from gatrack_model.training.distributed import World
 from gatrack_model.training.objective import loss_and_overlap, predict
 from gatrack_model.training.pretrained import load_imagenet, standardise_features
 from gatrack_model.training.recipe import FastRecipe
 from gatrack_model.training.sampler import Batch, Batches
-from gatrack_model.training.team import Team
+from gatrack_model.training.task import TrainingTask
 
 
-class FastCourse(Course):
+class FastTask(TrainingTask):
     max_gradient = 5.0
     figure_names = ("IoU", "with corners")
     network: FastNetwork
 
-    def __init__(self, recipe: FastRecipe, cache: Path, team: Team) -> None:
+    def __init__(self, recipe: FastRecipe, cache: Path, world: World) -> None:
         super().__init__()
         self._recipe = recipe
         self.network = build_fast(recipe.network)
-        self.batches = Batches(recipe, cache, team)
+        self.batches = Batches(recipe, cache, world)
         self.fingerprint = self.batches.fingerprint
 
     def initialise(self, device: torch.device) -> None:
