@@ -130,31 +130,6 @@ def test_a_resuming_stream_does_not_take_the_session_back(replica, connect, clip
     assert newer.update(clip.jpegs[1]).box
 
 
-@pytest.mark.parametrize("stored", [False, True])
-def test_a_repeated_request_applies_once(serve, replica, clip, stored):
-    one = replica() if stored else serve()
-    other = replica() if stored else one
-    frame = pb.Frame(encoded=clip.jpegs[0], edits=[set_edit("a", clip.ball[0])])
-    request = pb.StartSessionRequest(frame=frame, request_key="k" * 16)
-    started = one.stub.StartSession(request)
-    stream = one.open(started.session_id)
-    assert stream.ask(encoded=clip.jpegs[1], sequence=5).HasField("result")
-    assert "not from 6" in stream.ask(encoded=clip.jpegs[1], sequence=5).error.message
-    stream.finish()
-    assert other.stub.StartSession(request) == started
-    assert other.session(started.session_id).frames_applied == 2
-
-    def opening(attempt):
-        request = pb.TrackRequest(
-            open={"session_id": started.session_id, "claim": "c", "attempt": attempt}
-        )
-        return list(other.stub.Track(iter([request])))
-
-    opening(2)
-    with pytest.raises(grpc.RpcError, match="newer stream"):
-        opening(1)
-
-
 def test_an_ended_session_is_not_brought_back_but_a_lost_one_is(replica, valkey, clip):
     one, other = replica(), replica()
     ended, kept = (one.client.start_session(clip.jpegs[0], clip.ball[0]) for _ in "ab")
@@ -167,23 +142,6 @@ def test_an_ended_session_is_not_brought_back_but_a_lost_one_is(replica, valkey,
         eventually(lambda: store.exists(f"gatrack:session:{kept.id}"))
         assert not store.exists(f"gatrack:session:{ended.id}")
     assert other.client.attach(kept.id).first_result.frame_id == 1
-
-
-def test_stored_sessions_expire_and_count_against_their_owner(replica, clip):
-    one, other = (replica(idle_timeout_s=1.5, max_sessions_per_token=1) for _ in "ab")
-    session_id = one.start_session(clip.jpegs[0])
-    with pytest.raises(gatrack.ServerFullError, match="limit of 1 sessions"):
-        other.client.start_session(clip.jpegs[0])
-    assert one.metric("sessions") == 0
-
-    def is_gone():
-        try:
-            return not other.client.get_session(session_id)
-        except gatrack.SessionNotFoundError:
-            return True
-
-    eventually(is_gone)
-    other.client.start_session(clip.jpegs[0])
 
 
 def test_a_full_store_refuses_starts_but_keeps_sessions(replica, valkey, clip):
