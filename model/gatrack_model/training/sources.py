@@ -65,9 +65,7 @@ def read_stills(source: StillsSource, with_polygons: bool = True) -> list[Sighti
     sightings = [sighting for sighting in sightings if sighting.size >= _MIN_STILL_SIZE]
     if not sightings:
         raise DatasetError(f"{source.annotations} has no box of {_MIN_STILL_SIZE} px or more")
-    for image in {sighting.image for sighting in sightings}:
-        if not image.is_file():
-            raise DatasetError(f"{source.annotations} names {image}, which is missing")
+    _check_images({sighting.image for sighting in sightings}, source.annotations)
     return sightings
 
 
@@ -85,10 +83,14 @@ def read_tracks(source: SequencesSource, cache: Path) -> list[Track]:
     tracks = list(_READERS[source.format](source.annotations, source.folder))
     if not tracks:
         raise DatasetError(f"{source.annotations} holds no boxes in the format {source.format}")
-    for image in {track[0].image for track in tracks}:
-        if not image.is_file():
-            raise DatasetError(f"{source.annotations} names {image}, which is missing")
+    _check_images({track[0].image for track in tracks}, source.annotations)
     return tracks
+
+
+def _check_images(images: set[Path], annotations: Path) -> None:
+    for image in images:
+        if not image.is_file():
+            raise DatasetError(f"{annotations} names {image}, which is missing")
 
 
 def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
