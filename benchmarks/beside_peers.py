@@ -3,34 +3,25 @@
 Every side decodes, and they take turns of a few frames, so the ratios hold on a noisy machine.
 """
 
-import asyncio
 import os
 import time
 from collections import defaultdict
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from uuid import uuid4
 
 import click
 import cv2
 import numpy as np
 import torch
 from peers import PEERS, Peer
-from plain import PlainTracker
+from plain import OneTarget, plain_core
 
 import gatrack
 from gatrack import Box, Frame, RemoveTarget, SetTarget
-from gatrack._results import to_result
-from gatrack._session.encoding import Encoder
-from gatrack.v1 import tracker_pb2 as pb
+from gatrack._private_server import PrivateServer
 from gatrack_cli.commands.bench.footage import encode
 from gatrack_model.datasets import find_sequences
-from gatrack_model.formats.model_file import read_model_file
-from gatrack_model.networks.fast.model import load_network
-from gatrack_server.runtime.replicas import run_replicas
-from gatrack_server.runtime.server import run_server
-from gatrack_server.runtime.settings import Settings
 
 TURN_FRAMES = 10
 
@@ -53,9 +44,9 @@ def read_clip(folder: Path, limit: int) -> list[Frame]:
 
 
 class Served:
-    """The SDK's plainest call, to a server in another process."""
+    """The SDK's plainest call."""
 
-    def __init__(self, client: gatrack.Client) -> None:
+    def __init__(self, client: gatrack.Client | gatrack.LocalClient) -> None:
         self._client, self._session = client, None
 
     def play(self, frames: list[Frame]) -> list:
@@ -63,32 +54,6 @@ class Served:
 
     def start(self, frame: Frame) -> None:
         self._session = self._client.start_session(frame)
-
-
-class Direct:
-    """The server's engine, with neither gRPC nor the client."""
-
-    def __init__(self, stack: ExitStack, limits: gatrack.Limits) -> None:
-        self._run, self._encoder = stack.enter_context(asyncio.Runner()).run, Encoder(limits, None)
-        serving = run_server(Settings(port=0, device="cpu"), publish_metrics=False)
-        self._server = self._run(serving.__aenter__())
-        stack.callback(lambda: self._run(serving.__aexit__(None, None, None)))
-
-    def start(self, frame: Frame) -> None:
-        async def start() -> None:
-            first = await self._server.engine.start(self._encoder.track(frame).frame, False)
-            opening = pb.OpenStream(session_id=str(uuid4()))
-            await self._server.keeper.create(opening.session_id, "", first)
-            self._writer = await self._server.keeper.attach(opening, "")
-
-        self._run(start())
-
-    def play(self, frames: list[Frame]) -> list:
-        async def play() -> list:
-            messages = (self._encoder.track(frame).frame for frame in frames)
-            return [to_result(await self._server.engine.advance(self._writer, m)) for m in messages]
-
-        return self._run(play())
 
 
 class Loop:
@@ -135,14 +100,15 @@ def race(sides: dict, clip: list[Frame]) -> tuple[dict[str, float], list]:
 @click.option("--without", multiple=True, type=click.Choice([*PEERS, "plain"]))
 def main(models: Path, folders: tuple[Path, ...], frames: int, without: tuple[str, ...]) -> None:
     """MODELS holds the peers' ONNX files. csrt needs opencv-contrib-python-headless."""
+    cv2.setNumThreads(1)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    network = load_network(read_model_file("fast")).to(memory_format=torch.channels_last)
+    plain = plain_core(torch.device("cpu"))
     with ExitStack() as stack:
-        replicas = stack.enter_context(run_replicas(Settings(port=0, metrics_port=0, device="cpu")))
-        client = stack.enter_context(gatrack.Client(next(iter(replicas.values())).address))
-        sides = {"gatrack": Served(client), "engine": Direct(stack, client.info().limits)}
+        server = stack.enter_context(PrivateServer(device="cpu"))
+        client = stack.enter_context(gatrack.Client(server.address))
+        sides = {"gatrack": Served(client), "local": Served(gatrack.LocalClient(device="cpu"))}
         sides |= {name: Loop(lambda name=name: Peer(name, models)) for name in PEERS}
-        sides["plain"] = Loop(lambda: PlainTracker(network))
+        sides["plain"] = Loop(lambda: OneTarget(plain))
         sides = {name: side for name, side in sides.items() if name not in without}
         print("ms a frame, and gatrack's rate as a multiple of that side's")
         totals = dict.fromkeys(sides, 0.0)

@@ -22,35 +22,44 @@ PACKAGES = [str(ROOT / name) for name in ("client", "model", "server", "cli")]
 sys.path[:0] = PACKAGES  # Nothing can be installed there.
 
 import torch  # noqa: E402
-from plain import PlainTracker  # noqa: E402
+from plain import OneTarget, plain_core  # noqa: E402
 
+from gatrack import Box, Point, SetTarget  # noqa: E402
+from gatrack._settings import TrackingSettings  # noqa: E402
+from gatrack.geometry import FrameSize  # noqa: E402
 from gatrack_cli.commands.demo_clip import HEIGHT, WIDTH, generate_clip  # noqa: E402
-from gatrack_model.catalog import find_model  # noqa: E402
-from gatrack_model.formats.model_file import read_model_file  # noqa: E402
-from gatrack_model.networks.fast.model import load_network  # noqa: E402
-from gatrack_model.tracking.marks import Mark  # noqa: E402
-from gatrack_model.tracking.motion import FrameSize, Motion  # noqa: E402
-from gatrack_server.runner import Runner, StartJob, StepJob  # noqa: E402
+from gatrack_model.backends.backend import Backend, joined, parked, part  # noqa: E402
+from gatrack_model.catalog import ModelSource, find_model, new_tracker  # noqa: E402
+from gatrack_model.decoding import Picture  # noqa: E402
+from gatrack_model.tracking.frame_tracker import Step  # noqa: E402
 
 SIZE = FrameSize(WIDTH, HEIGHT)
 MIN_IOU = 0.98
 
 
-def prepared(model, batch: int, graphs: bool) -> tuple[Runner, list[StepJob]]:
-    """Every slot holds the demo's ball or fish, and has a step to a later frame."""
-    runner, jobs = Runner(model, batch, batch, fixed_shapes=graphs), []
-    clip, states = list(generate_clip(33)), {}
-    for slot in range(batch):
-        name, index = ("ball", "fish")[slot % 2], slot // 2 % 32
-        if name not in states:
-            mark = Mark(clip[0][1][name])
-            [view] = mark.views(SIZE, model.rules)
-            [first] = runner.start([StartJob(view.cut(clip[0][0]), mark.prompt(view, SIZE))])
-            states[name] = first.changes
-        runner.write({slot: states[name]})
-        search = Motion(clip[index][1][name]).search(SIZE, model.rules)
-        jobs.append(StepJob(search.window.cut(clip[index + 1][0]), search.prior, slot))
-    return runner, jobs
+def prepared(source: ModelSource, batch: int, **settings) -> tuple[Backend, Step]:
+    """Every slot holds the demo's ball or fish, and has a step to one of the next frames."""
+    sizes = {"max_targets": batch, "max_batch": batch, "session_memory_mb": 100 * batch}
+    backend = source.open(TrackingSettings(threads=4, **sizes, **settings), owns_process=True)
+    (first, boxes), *later = generate_clip(5)
+    tracker = new_tracker(backend.model, SIZE, False, len(boxes))
+    plan = tracker.edit([SetTarget(name, Box(*box)) for name, box in boxes.items()])
+    job = tracker.track(plan, Picture(SIZE, first).cut, {})
+    try:
+        job.send(backend.run(next(job)))
+    except StopIteration as end:
+        tracker.commit(update := end.value)
+    steps = []
+    for pair in range(batch // 2):
+        slots, frame = {"ball": 2 * pair, "fish": 2 * pair + 1}, later[pair % len(later)][0]
+        backend.write(slots, parked(update.marked))
+        steps.append(next(tracker.track(tracker.edit(()), Picture(SIZE, frame).cut, slots)))
+    return backend, joined(steps)
+
+
+def boxes_of(backend: Backend, step: Step) -> list[Box]:
+    rows = backend.step(step).boxes.tolist()
+    return [Box.from_center(Point(x, y), width, height) for x, y, width, height, _ in rows]
 
 
 def per_second(work: Callable[[], object]) -> float:
@@ -67,18 +76,18 @@ def engine(name: str, device: torch.device, batch: int, baseline: float | None =
     """Prints a table, and returns the lowest IoU in it."""
     overlaps = []
     source = find_model(name)
-    runner, jobs = prepared(source.load(torch.device("cpu"), 4, False), batch, False)
-    expected = runner.step(jobs)
+    expected = boxes_of(*prepared(source, batch, device="cpu", half_precision=False))
     print("half   graphs  batch  IoU with the CPU  updates/s" + "  x plain" * bool(baseline))
     for half, graphs in product((False, True), repeat=2):
-        runner, jobs = prepared(source.load(device, 4, half), batch, graphs)
-        pairs = zip(runner.step(jobs), expected, strict=True)
-        overlap = fmean(a.box.iou(b.box) if b.box.area else not a.box.area for a, b in pairs)
-        overlaps.append(overlap)
-        for size in 1, batch:
+        options = {"device": str(device), "half_precision": half, "cuda_graphs": graphs}
+        backend, step = prepared(source, batch, **options)
+        pairs = zip(boxes_of(backend, step), expected, strict=True)
+        overlaps.append(overlap := fmean(a.iou(b) if b.area else not a.area for a, b in pairs))
+        for size in 1, len(step.slots):
 
-            def update(runner=runner, jobs=jobs[:size]) -> None:
-                runner.write({slot: found.changes for slot, found in enumerate(runner.step(jobs))})
+            def update(backend=backend, rows=part(step, slice(size))) -> None:  # noqa: B008
+                backend.step(rows)
+                backend.commit(rows.slots)
 
             rate = size * per_second(update)
             gain = f"  {rate / baseline:7.1f}" if baseline else ""
@@ -86,11 +95,12 @@ def engine(name: str, device: torch.device, batch: int, baseline: float | None =
                 f"{half!s:5}  {graphs!s:6}  {size:5}  {overlap:16.4f}  {rate:9.1f}{gain}",
                 flush=True,
             )
+        backend.close()
     return min(overlaps)
 
 
 def fast(device: torch.device, batch: int, _sam: str | None) -> bool:
-    plain = PlainTracker(load_network(read_model_file("fast")).to(device))
+    plain = OneTarget(plain_core(device))
     [(frame, boxes)] = generate_clip(1)
     plain.init(frame, boxes["ball"])
     baseline = per_second(lambda: plain.update(frame))
@@ -129,7 +139,7 @@ SECTIONS = {"fast": fast, "accurate": accurate}
 @click.command()
 @click.argument("report", type=click.File("w", lazy=False))
 @click.option("--device", default="cuda:0", show_default=True, help="cpu rehearses the command.")
-@click.option("--batch", default=128, show_default=True)
+@click.option("--batch", type=click.IntRange(2), default=128, show_default=True)
 @click.option("--replicas", default=6, show_default=True)
 @click.option("--sam", help="A folder with SAM 2.1's weights. Without it they are random.")
 @click.option("--section", type=click.Choice(SECTIONS), hidden=True)

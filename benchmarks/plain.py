@@ -1,43 +1,49 @@
 """The baseline: `fast` in eager PyTorch, one target at a time, with no cached template."""
 
+from functools import partial
+
 import torch
-from direct import pursue
 
-from gatrack import Box, Point
-from gatrack_model.networks.fast import steps
-from gatrack_model.networks.fast.model import RULES
-from gatrack_model.tracking.motion import FrameSize, Motion
+from gatrack import Box, SetTarget
+from gatrack._frames import RawImage
+from gatrack._settings import TrackingSettings
+from gatrack_model.backends.pytorch import TorchBackend
+from gatrack_model.catalog import find_model
+from gatrack_model.in_process import InProcess
+from gatrack_model.networks.building import load_network
+from gatrack_model.networks.fast.model import FastModel
 
 
-class PlainTracker:
-    def __init__(self, network) -> None:
-        self._network, self._device = network, network.positions.device
+class Uncached(FastModel):
+    """It keeps the marked crop, and works its template out again for every step."""
+
+    def start(self, crops, prompts):
+        outputs = super().start(crops, prompts)
+        marked = {"crop": crops, "box": outputs.detections[:, :4]}
+        return outputs._replace(changes=marked | {"experience": outputs.changes["experience"]})
+
+    def step(self, crops, priors, state):
+        template, _ = self._start(state["crop"], state["box"])
+        return super().step(crops, priors, state | {"template": template})
+
+
+def plain_core(device: torch.device) -> InProcess:
+    (model, file), settings = find_model("fast"), TrackingSettings(max_batch=1)
+    network = load_network(file).to(memory_format=torch.channels_last)
+    load = partial(Uncached, network, file.thresholds, device, False)
+    return InProcess(settings, TorchBackend(model, load, device, settings))
+
+
+class OneTarget:
+    """The `init` and `update` that evaluation takes, on a backend that no client would open."""
+
+    def __init__(self, core: InProcess) -> None:
+        self._core, self._session = core, None
 
     def init(self, frame, box: Box) -> None:
-        self._size, self._motion = FrameSize(*frame.shape[1::-1]), Motion(box)
-        window = self._motion.window(self._size, RULES)
-        marked = window.to_crop(box)
-        self._marked = (
-            self._row(window.cut(frame)),
-            self._row([*marked.center, *marked[2:]]).float(),
-        )
-        self._experience = None
+        if self._session:
+            self._core.end(self._session)
+        self._session, _ = self._core.start(RawImage(frame, "BGR"), [SetTarget("0", box)])
 
-    @torch.no_grad()
     def update(self, frame) -> Box | None:
-        template, first = steps.start(self._network, *self._marked)
-        before = after = first if self._experience is None else self._experience
-
-        def look(search) -> tuple[Box, float]:
-            nonlocal after
-            inputs = self._row(search.window.cut(frame)), self._row(search.prior).float()
-            found, after = steps.step(self._network, *inputs, template, before)
-            x, y, width, height, score = found[0].tolist()
-            return Box.from_center(Point(x, y), width, height), score
-
-        self._motion = pursue(self._motion.pursuit(self._size, RULES), look)
-        self._experience = before if self._motion.lost else after
-        return self._motion.visible_box(self._size)
-
-    def _row(self, values) -> torch.Tensor:
-        return torch.as_tensor(values, device=self._device)[None]
+        return self._core.advance(self._session, RawImage(frame, "BGR"))["0"].box

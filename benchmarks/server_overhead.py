@@ -15,9 +15,14 @@ from statistics import median
 
 import click
 
+import gatrack
+from gatrack_cli.commands.bench.footage import encode
+from gatrack_cli.commands.demo_clip import generate_clip
+
 SERVER = """
 import signal, sys, time
 import cv2, onnxruntime, simplejpeg
+from PIL.JpegImagePlugin import JpegImageFile
 from gatrack_cli.main import main
 
 spent = []
@@ -35,8 +40,8 @@ def report(*_):
     print(time.process_time(), sum(spent), flush=True)
 
 for owner, name in [
-    (cv2, "imdecode"), (simplejpeg, "decode_jpeg"), (cv2, "warpAffine"), (cv2, "resize"),
-    (onnxruntime.InferenceSession, "run"),
+    (JpegImageFile, "__init__"), (cv2, "imdecode"), (simplejpeg, "decode_jpeg"),
+    (cv2, "warpAffine"), (cv2, "resize"), (onnxruntime.InferenceSession, "run"),
 ]:
     setattr(owner, name, timed(getattr(owner, name)))
 signal.signal(signal.SIGUSR1, report)
@@ -46,8 +51,6 @@ main(["serve", "--port=0", "--metrics-port=0", "--device=cpu"])
 
 class Server:
     def __init__(self, python: str, stack: ExitStack) -> None:
-        import gatrack
-
         pipe, path = subprocess.PIPE, os.environ["PATH"]
         self._process = subprocess.Popen(
             ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), python, "-Pc", SERVER],
@@ -89,9 +92,6 @@ class Server:
 @click.option("--targets", default=16, show_default=True)
 def main(pythons: tuple[str, ...], rounds: int, targets: int) -> None:
     """Each of PYTHONS has a release installed; by default this one is measured. They take turns."""
-    from gatrack_cli.bench.footage import encode
-    from gatrack_cli.demo_clip import generate_clip
-
     frames, truth = zip(*generate_clip(60), strict=True)
     jpegs, ball = list(map(encode, frames)), truth[0]["ball"]
     with ExitStack() as stack:

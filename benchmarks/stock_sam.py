@@ -1,4 +1,4 @@
-"""`accurate` through a real server, beside the library's whole-frame SAM 2.1 in process.
+"""`accurate` beside the library's whole-frame SAM 2.1, both in process.
 
 Both use the same weights, precision and single thread, and take turns frame by frame.
 """
@@ -15,13 +15,11 @@ import torch
 from transformers import Sam2VideoInferenceSession, Sam2VideoModel
 
 import gatrack
-from gatrack_cli.commands.evaluate import ServerTracker
+from gatrack_cli.commands.evaluate import SessionTracker
 from gatrack_model.catalog import ACCURATE_REPOSITORY
 from gatrack_model.datasets import Sequence, find_sequences
 from gatrack_model.evaluation.scores import score
 from gatrack_model.formats.sam_files import fetch
-from gatrack_server.runtime.background import background_server
-from gatrack_server.runtime.settings import Settings
 
 SIDE = 1024
 
@@ -53,14 +51,13 @@ class StockTracker:
 @click.option("--bfloat16/--float32", default=True, show_default=True)
 def main(folders: tuple[Path, ...], frames: int, bfloat16: bool) -> None:
     torch.set_num_threads(1)
-    settings = Settings(model="accurate", port=0, device="cpu", threads=1, half_precision=bfloat16)
     stock = StockTracker(torch.bfloat16 if bfloat16 else torch.float32)
     seconds, scores = {"accurate": [], "stock": []}, {"accurate": [], "stock": []}
-    with background_server(settings) as server, gatrack.Client(server.address) as client:
+    with gatrack.LocalClient("accurate", "cpu", threads=1, half_precision=bfloat16) as client:
         for [whole] in map(find_sequences, folders):
             sequence = Sequence(whole.name, whole.footage, whole.boxes[:frames])
             first, *rest = islice(whole.frames(), frames)
-            with ServerTracker(client) as ours:
+            with SessionTracker(client) as ours:
                 trackers = {"accurate": ours, "stock": stock}
                 boxes = {name: [sequence.boxes[0]] for name in trackers}
                 for tracker in trackers.values():

@@ -15,12 +15,11 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from gatrack._private_server import PrivateServer
+from gatrack.geometry import FrameSize
 from gatrack_cli.commands.bench import footage
 from gatrack_cli.commands.bench.load import Endpoint, Load
 from gatrack_cli.commands.bench.trial import run_trial
-from gatrack_model.tracking.motion import FrameSize
-from gatrack_server.runtime.replicas import run_replicas
-from gatrack_server.runtime.settings import Settings
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 SIZE = FrameSize(1280, 720)
@@ -30,8 +29,8 @@ SIZE = FrameSize(1280, 720)
 def serving(cores: list[int]):
     """Gives a function that loads a fresh server."""
     os.sched_setaffinity(0, cores)
-    with run_replicas(Settings(port=0, metrics_port=0, device="cpu")) as replicas:
-        endpoints = [Endpoint(each.address, each.metrics_url) for each in replicas.values()]
+    with PrivateServer(device="cpu") as server:
+        endpoints = [Endpoint(*each) for each in server.replicas]
 
         def trial(sessions: int, targets: int = 1, rate: float | None = None, seconds: float = 5):
             os.sched_setaffinity(0, cores)

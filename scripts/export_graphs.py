@@ -1,8 +1,10 @@
-"""Writes the ONNX graphs that run `fast` on a CPU, from gatrack_model/fast/steps.py."""
+"""Writes the ONNX graphs that run `fast` on a CPU, from gatrack_model/networks/fast/steps.py."""
 
+import json
 import logging
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 
 import onnx
 import torch
@@ -10,10 +12,14 @@ from onnxscript import optimizer
 from torch import Tensor, nn
 
 from gatrack_model.backends.onnx_runtime import GRAPHS
+from gatrack_model.formats.designs import CROP_SIZES
+from gatrack_model.formats.thresholds import FastThresholds
+from gatrack_model.networks.building import weights_of
 from gatrack_model.networks.fast import steps
-from gatrack_model.networks.fast.model import RULES
 from gatrack_model.networks.fast.network import FastNetwork
-from gatrack_model.tracking.motion import Prior
+from gatrack_model.tracking.frame_tracker import Prior
+
+_CONSTANTS = ("network.", "thresholds.")
 
 
 class _Part(nn.Module):
@@ -22,24 +28,32 @@ class _Part(nn.Module):
     def __init__(self, network: FastNetwork, call: Callable[..., tuple[Tensor, ...]]) -> None:
         super().__init__()
         self.network = network
+        # As tensors they stay names in the graph, which each model file fills in.
+        self.thresholds = nn.Module()
+        for name, value in asdict(FastThresholds()).items():
+            self.thresholds.register_buffer(name, torch.tensor(float(value)))
         self._call = call
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return self._call(self.network, *tensors)
+        return self._call(self.network, self.thresholds, *tensors)
 
 
 @torch.no_grad()
 def main() -> None:
-    network = FastNetwork()
-    crops = torch.zeros(3, RULES.crop_size, RULES.crop_size, 3, dtype=torch.uint8)
+    network, side = FastNetwork(), CROP_SIZES["fast"]
+    crops = torch.zeros(3, side, side, 3, dtype=torch.uint8)
     boxes, priors = torch.full((3, 4), 50.0), torch.ones(3, len(Prior._fields))
-    state = steps.start(network, crops, boxes)
-    (GRAPHS / "start.onnx").write_bytes(_graph(_Part(network, steps.start), crops, boxes))
-    (GRAPHS / "step.onnx").write_bytes(_graph(_Part(network, steps.step), crops, priors, *state))
+    state = steps.start(network, FastThresholds(), crops, boxes)
+    needs = {"weights": {name: weight.shape for name, weight in weights_of(network).items()}}
+    for name, examples in ("start", (crops, boxes)), ("step", (crops, priors, *state)):
+        model = _graph(_Part(network, getattr(steps, name)), *examples)
+        (GRAPHS / f"{name}.onnx").write_bytes(model.SerializeToString())
+        needs[name] = [each.name for each in model.graph.initializer if each.external_data]
+    (GRAPHS / "constants.json").write_text(json.dumps(needs) + "\n")
 
 
-def _graph(part: _Part, *examples: Tensor) -> bytes:
-    """The part's graph, which names its weights but does not hold them."""
+def _graph(part: _Part, *examples: Tensor) -> onnx.ModelProto:
+    """The part's graph, which names its weights and thresholds but does not hold them."""
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -55,7 +69,7 @@ def _graph(part: _Part, *examples: Tensor) -> bytes:
     model = program.model_proto
     graph = model.graph
     # As inputs, the weights are safe from being folded into copies under other names.
-    for weight in [w for w in graph.initializer if w.name.startswith("network.")]:
+    for weight in [w for w in graph.initializer if w.name.startswith(_CONSTANTS)]:
         graph.input.append(
             onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
         )
@@ -80,7 +94,7 @@ def _graph(part: _Part, *examples: Tensor) -> bytes:
     for item in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         item.ClearField("metadata_props")
     graph.ClearField("value_info")
-    return bytes(model.SerializeToString())
+    return model
 
 
 if __name__ == "__main__":

@@ -91,6 +91,15 @@ def served(serve):
     return serve()
 
 
+@pytest.fixture
+def gate(serve, monkeypatch):
+    """It opens before the servers stop, which wait for their batches."""
+    from harness import Gate
+
+    yield (gate := Gate(monkeypatch))
+    gate.opened.set()
+
+
 @pytest.fixture(scope="session")
 def process():
     """One `gatrack serve` process that many tests share."""
@@ -128,7 +137,7 @@ def loop():
 
 @pytest.fixture(params=["sync", "async"])
 def connect(request, process, loop):
-    """Makes clients of either SDK, by default of the shared server."""
+    """Makes clients of either SDK, by default of the shared server. A test may add "local"."""
     import gatrack
     from blocking import Blocking
 
@@ -137,6 +146,9 @@ def connect(request, process, loop):
     def connect(address=process.address, **options):
         if request.param == "sync":
             clients.append(gatrack.Client(address, **options))
+        elif request.param == "local":
+            settings = {name: options[name] for name in options.keys() & {"max_side"}}
+            clients.append(gatrack.LocalClient(max_targets=16, max_sessions=64, **settings))
         else:
             clients.append(Blocking(gatrack.AsyncClient(address, **options), loop))
         return clients[-1]

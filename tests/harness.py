@@ -1,12 +1,15 @@
 """Real servers on loopback, and a stream that speaks the contract without the SDK."""
 
+import asyncio
 import contextlib
 import queue
 import re
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import grpc
@@ -15,7 +18,9 @@ from prometheus_client.parser import text_string_to_metric_families
 import gatrack
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
-from gatrack_server.runtime.background import background_server
+from gatrack_model.backends.backend import Backend
+from gatrack_model.tracking.frame_tracker import Step
+from gatrack_server.runtime.server import run_server
 from gatrack_server.runtime.settings import Settings
 
 GATRACK = [sys.executable, "-m", "gatrack_cli"]
@@ -86,6 +91,53 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+@contextlib.contextmanager
+def background_server(settings, clock=time.monotonic):
+    """On a thread of this process, where a test can reach into it."""
+    started, stop = Future(), Future()
+
+    async def serve():
+        try:
+            async with run_server(
+                settings.model_copy(update={"metrics_port": 0}), clock=clock
+            ) as s:
+                started.set_result(s)
+                await s.serve_until(asyncio.wrap_future(stop))
+        except Exception as error:
+            # A later failure has been logged, and reaches callers as UNAVAILABLE.
+            if not started.done():
+                started.set_exception(error)
+
+    (thread := threading.Thread(target=asyncio.run, args=[serve()])).start()
+    try:
+        yield started.result()
+    finally:
+        stop.set_result(None)
+        thread.join()
+
+
+class Gate:
+    """Holds the real backend before one of its steps."""
+
+    def __init__(self, monkeypatch):
+        self.reached, self.opened = threading.Event(), threading.Event()
+        self._steps_left = None
+        run = Backend.run
+
+        def gated(backend, batch):
+            if isinstance(batch, Step) and self._steps_left == 0:
+                self.reached.set()
+                self.opened.wait(60)
+            elif isinstance(batch, Step) and self._steps_left:
+                self._steps_left -= 1
+            return run(backend, batch)
+
+        monkeypatch.setattr(Backend, "run", gated)
+
+    def close_after(self, steps):
+        self._steps_left = steps
 
 
 @dataclass

@@ -7,11 +7,13 @@ with gatrack.Client("localhost:50051") as client:
 """
 
 from gatrack._frames import Frame, MoveTarget, Points, RemoveTarget, SetTarget
-from gatrack._local import local_server
+from gatrack._local import LocalClient, LocalSession
+from gatrack._private_server import local_server
 from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
 from gatrack._session.async_client import AsyncClient, AsyncResults, AsyncSession
-from gatrack._session.client import Client, Results, Session
+from gatrack._session.client import Client, Session
 from gatrack._session.connection import Tls
+from gatrack._session.reading import Results
 from gatrack._tracker import Tracker
 from gatrack.errors import (
     AuthenticationError,
@@ -60,6 +62,8 @@ __all__ = [
     "InvalidInputError",
     "LimitExceededError",
     "Limits",
+    "LocalClient",
+    "LocalSession",
     "MoveTarget",
     "Point",
     "Points",

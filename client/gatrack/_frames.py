@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import PIL.Image
 from numpy.typing import NDArray
@@ -17,6 +17,15 @@ Image: TypeAlias = (
     NDArray[Any] | PIL.Image.Image | bytes | bytearray | memoryview | str | os.PathLike[str]
 )
 """A uint8 array (grey, BGR or BGRA), a PIL image, or a JPEG, PNG or WebP file or its bytes."""
+
+
+class RawImage(NamedTuple):
+    """Pixels that need no decoding, as (rows, columns, channels) of uint8."""
+
+    pixels: NDArray[Any]
+    order: str
+    """BGR, RGB, GRAY, BGRA or RGBA."""
+
 
 Numbers: TypeAlias = Sequence[float] | NDArray[Any]
 

@@ -1,41 +1,213 @@
-"""A server of the program's own."""
+"""Tracking in this process. Only this module of the SDK imports the model package."""
 
-import json
+from __future__ import annotations
+
+import atexit
 import os
-import subprocess
-import sys
+import secrets
 import threading
-from typing import Any
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from importlib.util import find_spec
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from gatrack.errors import ConfigurationError
+from gatrack._frames import Frame, Image, RawImage, Targets
+from gatrack._results import Result, ServerInfo
+from gatrack._session.feed import Outcome, Request, pending, unwrap
+from gatrack._session.marks import first_edits
+from gatrack._session.preparing import Prepared, Preparer
+from gatrack._session.reading import ReadingSession, Results
+from gatrack._session.shrinking import check_max_side
+from gatrack._settings import SERVER_ONLY, checked, from_environment
+from gatrack.errors import (
+    ConfigurationError,
+    GatrackError,
+    InternalError,
+    ModelFileError,
+    SessionClosedError,
+)
 
-_servers: dict[str, tuple[subprocess.Popen[str], str]] = {}
-_starting = threading.Lock()
+if TYPE_CHECKING:
+    from gatrack_model.in_process import InProcess
 
 
-def local_server(**settings: Any) -> str:
-    """The address of a private server with these settings of `gatrack serve`.
+class LocalClient:
+    """Tracks in this process, with no server. One client serves many threads and many sessions."""
 
-    Calls with the same settings share one, which ends with this program.
-    """
-    given = {name: value for name, value in settings.items() if value is not None}
-    flags = json.dumps({"max_message_mb": 2000} | given, sort_keys=True, default=os.fspath)
-    with _starting:
-        if flags not in _servers or _servers[flags][0].poll() is not None:
-            _servers[flags] = _start(flags)
-        return _servers[flags][1]
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "fast",
+        device: str = "auto",
+        *,
+        max_side: int | None = None,
+        **settings: Any,
+    ) -> None:
+        """`settings` are `preset`, `threads`, the precision and the limits, as for a server."""
+        check_max_side(max_side)
+        chosen = checked({"model": model, "device": device, **settings})
+        if find_spec("cv2") is None:
+            raise ConfigurationError(
+                "tracking in this process needs OpenCV 4.11 or later, and none is installed; "
+                'install any build of it, or "gatrack[opencv]"'
+            )
+        from gatrack_model.in_process import InProcess
+
+        try:
+            self._core = InProcess(chosen)
+        except ModelFileError as error:
+            raise ConfigurationError(str(error)) from error
+        self._max_side = max_side
+        self._sessions: set[LocalSession] = set()
+        self._closed = False
+
+    def info(self) -> ServerInfo:
+        if self._closed:
+            raise SessionClosedError("the client is closed")
+        return self._core.info
+
+    def start_session(
+        self,
+        frame: Frame | Image,
+        targets: Targets = (),
+        *,
+        live: bool = False,
+        masks: bool = False,
+    ) -> LocalSession:
+        """Mark targets in `frame`. A `live` session skips frames to stay current."""
+        preparer = Preparer(self.info().limits, self._max_side)
+        first = preparer.prepare(frame, first_edits(targets))
+        with _as_gatrack_error():
+            return LocalSession(self, preparer, first, live, bool(masks))
+
+    def close(self) -> None:
+        """End this client's open sessions, and free the model's memory."""
+        self._closed = True
+        for session in self._sessions.copy():
+            session.close()
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-def _start(flags: str) -> tuple[subprocess.Popen[str], str]:
-    # In this process a server would change the thread settings of the caller's PyTorch and OpenCV.
-    # -P keeps the caller's own files from standing in for modules, and a session of its own keeps
-    # Ctrl-C from it.
-    command = [sys.executable, "-P", "-m", "gatrack_server.runtime.private", flags]
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
-    assert process.stdout
-    report = json.loads(next((line for line in process.stdout if line.startswith("{")), "{}"))
-    if "address" not in report:
-        process.communicate()
-        raise ConfigurationError(report.get("error", "the local server failed to start"))
-    return process, report["address"]
+class LocalSession(ReadingSession):
+    """One video's targets. It comes from `LocalClient.start_session`."""
+
+    def __init__(
+        self, client: LocalClient, preparer: Preparer, first: Prepared, live: bool, masks: bool
+    ) -> None:
+        self._client, self._preparer = client, preparer
+        self._frames = _Frames(client._core, preparer, first, live, masks)
+        super().__init__(secrets.token_hex(16), self._frames, Future.result)
+        self.first_result = self._frames.first_result
+        client._sessions.add(self)
+
+    def update(self, frame: Frame | Image) -> Result:
+        """Track one frame, on this thread. After an error the session is as it was."""
+        return unwrap(self._frames.track_now(self._preparer.prepare(frame)))
+
+    def track(self, frames: Iterable[Frame | Image]) -> Results:
+        """Track many frames. Two other threads read and track them, a few ahead of the results."""
+        self._frames.start_thread()
+        return super().track(frames)
+
+    def _request(self, frame: Frame | Image) -> Request:
+        prepared = self._preparer.prepare(frame)
+        if isinstance(image := prepared.image, RawImage):
+            # It is tracked later, and a source may read its next frame into the same array.
+            prepared = prepared._replace(image=image._replace(pixels=image.pixels.copy()))
+        return Request(prepared.id, bool(prepared.edits), prepared)
+
+    def _end(self) -> None:
+        self._frames.close()
+        self._client._sessions.discard(self)
+
+
+class _Frames:
+    """Gives each of a session's frames its answer, in the order that they came."""
+
+    def __init__(
+        self, core: InProcess, preparer: Preparer, first: Prepared, live: bool, masks: bool
+    ) -> None:
+        self.live = live
+        self.failure: GatrackError | None = None
+        self._core, self._restore = core, preparer.restore
+        self._tracked, targets = core.start(first.image, first.edits, masks)
+        self.first_result = self._restore(Result(first.id, first.timestamp, targets))
+        self._turn = threading.Lock()
+        # A finalizer may submit frames from inside any allocation, which an executor cannot bear.
+        self._queueing = threading.RLock()
+        self._queue: SimpleQueue[tuple[Prepared, Future[Outcome]] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._latest: Future[Outcome] | None = None
+
+    def track_now(self, frame: Prepared) -> Outcome:
+        if self._latest:
+            wait([self._latest])
+        return self._track(frame)
+
+    def start_thread(self) -> None:
+        with self._queueing:
+            if not (self._thread or self.failure):
+                self._thread = threading.Thread(target=self._work, name="gatrack", daemon=True)
+                self._thread.start()
+                # Python may crash if it exits while a thread is inside the network.
+                atexit.register(self.close)
+
+    def submit(self, request: Request | GatrackError) -> Future[Outcome]:
+        answer: Future[Outcome] = pending()
+        with self._queueing:
+            if self.failure or isinstance(request, GatrackError):
+                answer.set_result(self.failure or cast(GatrackError, request))
+            else:
+                self._queue.put((request.payload, answer))
+                self._latest = answer
+        return answer
+
+    def close(self) -> None:
+        with self._queueing:
+            self.failure = SessionClosedError("the session is closed")
+            self._queue.put(None)
+        atexit.unregister(self.close)
+        with self._turn:
+            self._core.end(self._tracked)
+
+    def _work(self) -> None:
+        for frame, answer in iter(self._queue.get, None):
+            answer.set_result(self._track(frame))
+
+    def _track(self, frame: Prepared) -> Outcome:
+        with self._turn:
+            if self.failure:
+                return self.failure
+            try:
+                with _as_gatrack_error():
+                    targets = self._core.advance(self._tracked, frame.image, frame.edits)
+            except GatrackError as error:
+                named = type(error)(f"frame {frame.id}: {error}")
+                named.__cause__ = error.__cause__
+                return named
+        return self._restore(Result(frame.id, frame.timestamp, targets))
+
+
+@contextmanager
+def _as_gatrack_error() -> Iterator[None]:
+    try:
+        yield
+    except GatrackError:
+        raise
+    except Exception as error:
+        raise InternalError(f"tracking failed: {type(error).__name__}: {error}") from error
+
+
+def like_a_server(max_side: int | None = None, **settings: Any) -> LocalClient:
+    """A client that takes any setting of `gatrack serve`, and reads the same variables."""
+    given = {
+        n: value for n, value in settings.items() if value is not None and n not in SERVER_ONLY
+    }
+    return LocalClient(max_side=max_side, **from_environment() | given)

@@ -9,7 +9,6 @@ from enum import StrEnum
 from gatrack.errors import InvalidInputError
 from gatrack.geometry import Box
 from gatrack.masks import Mask, RunLengths
-from gatrack.v1 import tracker_pb2 as pb
 
 
 class State(StrEnum):
@@ -98,44 +97,3 @@ class SessionInfo:
     frames_applied: int
     last_result: Result
     attached: bool
-
-
-def to_result(answer: pb.FrameAnswer) -> Result:
-    targets = {}
-    for target in answer.result.targets:
-        found = target.box
-        box = Box(found.x, found.y, found.width, found.height) if target.HasField("box") else None
-        state = State.TRACKING if target.state == pb.TARGET_STATE_TRACKING else State.LOST
-        mask = target.mask
-        runs = RunLengths(mask.width, mask.height, tuple(mask.counts)) if mask.counts else None
-        targets[target.target_id] = Target(target.target_id, box, target.score, state, runs)
-    timestamp = answer.timestamp if answer.HasField("timestamp") else None
-    return Result(answer.frame_id, timestamp, targets)
-
-
-def to_server_info(info: pb.GetInfoResponse) -> ServerInfo:
-    model, limits = info.model, info.limits
-    return ServerInfo(
-        info.version,
-        info.device,
-        model.name,
-        model.digest,
-        model.reports_loss,
-        model.masks,
-        model.point_starts,
-        Limits(
-            limits.max_frame_pixels,
-            limits.max_message_bytes,
-            limits.max_targets_per_session,
-            limits.max_targets,
-            limits.max_sessions,
-            limits.idle_timeout_seconds,
-        ),
-    )
-
-
-def to_session_info(info: pb.SessionInfo) -> SessionInfo:
-    last = to_result(info.last_answer)
-    return SessionInfo(
-        info.session_id, info.width, info.height, info.frames_applied, last, info.attached
-    )

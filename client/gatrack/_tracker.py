@@ -8,13 +8,13 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 from gatrack._frames import Image, Numbers
-from gatrack._local import local_server
+from gatrack._local import LocalClient, like_a_server
 from gatrack._results import Result
-from gatrack._session.client import Client, Session
+from gatrack._session.client import Client
+from gatrack._session.reading import ReadingSession
 from gatrack.errors import InvalidInputError
 
-# A program may pause for as long as it likes, and nothing else uses its server.
-_LOCAL_IDLE_TIMEOUT_S = 365 * 24 * 3600
+_opening = threading.Lock()
 
 
 class Tracker:
@@ -24,12 +24,10 @@ class Tracker:
     """The latest one, with the box in floats."""
 
     def __init__(self, server: str | None = None, **options: Any) -> None:
-        """`options` are those of `Client`; or, without a `server`, those of `local_server`."""
-        if server is None:
-            server = local_server(**{"idle_timeout_s": _LOCAL_IDLE_TIMEOUT_S} | options)
-            options = {"jpeg_quality": None, "resume_s": 0}
-        self._client = _shared_client(server, **options)
-        self._session: Session | None = None
+        """`options` are those of `Client`; or, without a `server`, those of `gatrack serve`."""
+        with _opening:
+            self._client = _shared_client(server, **options)
+        self._session: ReadingSession | None = None
 
     @classmethod
     def create(cls, server: str | None = None, **options: Any) -> Self:
@@ -63,16 +61,18 @@ class Tracker:
 
 
 @cache
-def _shared_client(address: str, **options: Any) -> Client:
+def _shared_client(address: str | None, **options: Any) -> Client | LocalClient:
     """Programs written for OpenCV make a tracker for every object, and close none."""
+    if address is None:
+        return like_a_server(**options)
     atexit.register((client := Client(address, **options)).close)
     return client
 
 
 @cache
-def _closer() -> SimpleQueue[Session]:
+def _closer() -> SimpleQueue[ReadingSession]:
     """A finalizer runs inside any allocation, where waiting for a server could deadlock."""
-    sessions: SimpleQueue[Session] = SimpleQueue()
+    sessions: SimpleQueue[ReadingSession] = SimpleQueue()
 
     def close_each() -> None:
         while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gatrack.errors import InvalidBoxError
+from gatrack.errors import InvalidBoxError, InvalidFrameError, LimitExceededError
 
 
 class Point(NamedTuple):
@@ -57,6 +57,31 @@ class Box(NamedTuple):
         if shared is None:
             return 0.0
         return min(1.0, shared.area / (self.area + other.area - shared.area))
+
+
+class FrameSize(NamedTuple):
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, *self)
+
+    def check(self, max_pixels: int) -> None:
+        if (pixels := self.width * self.height) == 0:
+            raise InvalidFrameError(
+                f"the frame is {self}: it needs at least one row and one column"
+            )
+        if pixels > max_pixels:
+            raise LimitExceededError(
+                f"the frame is {self}, or {pixels:,} pixels; the limit is {max_pixels:,} pixels"
+            )
+
+    def nearest(self, point: Point) -> Point:
+        return Point(min(max(point.x, 0), self.width), min(max(point.y, 0), self.height))
 
 
 def check_inside(point: Point, frame_width: int, frame_height: int) -> None:

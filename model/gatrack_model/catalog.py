@@ -1,13 +1,22 @@
-"""From what a user calls a model to its files. No torch is imported until the model is loaded."""
+"""From what a user calls a model to its files, and on to a backend that runs it.
+
+PyTorch is imported only for a GPU, or for a model other than `fast`.
+"""
 
 import re
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import NamedTuple
 
+import gatrack
+from gatrack._extras import require
+from gatrack._settings import TrackingSettings
 from gatrack.errors import ConfigurationError
+from gatrack.geometry import FrameSize
+from gatrack_model.backends import devices
+from gatrack_model.backends.backend import Backend
+from gatrack_model.formats import sam_files
 from gatrack_model.formats.designs import PRESETS, Design, FastDesign, SiamGatDesign
 from gatrack_model.formats.model_file import (
     DEFAULT_MODEL,
@@ -16,42 +25,89 @@ from gatrack_model.formats.model_file import (
     digest_of,
     read_model_file,
 )
-
-if TYPE_CHECKING:
-    from torch import device as Device  # noqa: N812
-
-    from gatrack_model.networks.model import Model
+from gatrack_model.formats.thresholds import AccurateThresholds, default_thresholds
+from gatrack_model.tracking.frame_tracker import FrameTracker, Model
+from gatrack_model.tracking.published import PublishedTracker
 
 ACCURATE_MODEL = "accurate"
 ACCURATE_REPOSITORY = "facebook/sam2.1-hiera-tiny"
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    name: str
-    digest: str
-    load: Callable[["Device", int, bool | None], "Model"]
-    """Takes the device, the threads, and whether to use half precision; None leaves it open."""
+class ModelSource(NamedTuple):
+    model: Model
+    weights: ModelFile | Path
+    """One of our files, or SAM's folder."""
+
+    @classmethod
+    def of(cls, file: ModelFile) -> "ModelSource":
+        # The weights alone do not say how SiamGAT tracks.
+        tuned = f" ({file.design.preset})" if isinstance(file.design, SiamGatDesign) else ""
+        return cls(Model(file.name + tuned, file.digest, file.design.family, file.thresholds), file)
+
+    def open(self, settings: TrackingSettings, owns_process: bool = False) -> Backend:
+        """Only with `owns_process` does it change what a library has set for the process."""
+        model, weights = self
+        # The ablations of `fast` have no exported graphs.
+        has_graphs = isinstance(weights, ModelFile) and weights.design == FastDesign()
+        if isinstance(weights, ModelFile) and has_graphs and devices.is_cpu(settings.device):
+            from gatrack_model.backends.onnx_runtime import OnnxBackend
+
+            return OnnxBackend(model, weights, settings)
+        for module in ("torch",) if model.reports_loss else ("torch", "torchvision"):
+            require(module, f"the model {model.name}", "published")
+
+        from gatrack_model.backends.pytorch import TorchBackend
+        from gatrack_model.networks.building import load_model
+
+        device = devices.choose_device(settings.device)
+        if owns_process:
+            devices.use_exact_convolutions(device)
+        load = partial(load_model, weights, model.thresholds, device, settings.half_precision)
+        return TorchBackend(model, load, device, settings)
+
+
+def describe(
+    backend: Backend, settings: TrackingSettings, max_message_bytes: int, idle_timeout_s: float
+) -> gatrack.ServerInfo:
+    model, slots = backend.model, backend.pool.size
+    limits = gatrack.Limits(
+        settings.max_frame_pixels,
+        max_message_bytes,
+        min(settings.max_targets_per_session, slots),
+        slots,
+        settings.max_sessions,
+        idle_timeout_s,
+    )
+    return gatrack.ServerInfo(
+        gatrack.__version__,
+        backend.device,
+        model.name,
+        model.digest,
+        model.reports_loss,
+        masks=model.masks,
+        point_starts=model.masks,
+        limits=limits,
+    )
+
+
+def new_tracker(model: Model, size: FrameSize, masks: bool, max_targets: int) -> FrameTracker:
+    kind = FrameTracker if model.reports_loss else PublishedTracker
+    return kind(model, size, masks, max_targets)
 
 
 def find_model(name: str, preset: str | None = None) -> ModelSource:
     """`name` is "fast", "accurate", a model file or checkpoint, or a SAM 2.1 folder or hub name."""
     is_folder = name not in (DEFAULT_MODEL, ACCURATE_MODEL) and Path(name).is_dir()
     if name != ACCURATE_MODEL and not is_folder and not _is_hub_name(name):
-        file = open_model_file(name, preset)
-        # The weights alone do not say how SiamGAT tracks.
-        tuned = f" ({file.design.preset})" if isinstance(file.design, SiamGatDesign) else ""
-        return ModelSource(file.name + tuned, file.digest, partial(_load_file, file))
+        return ModelSource.of(open_model_file(name, preset))
     if preset:
         raise _takes_no_preset(name)
-
-    from gatrack_model.formats import sam_files as files
-
     if is_folder:
         folder, name = Path(name), Path(name).resolve().name
     else:
-        folder = files.fetch(ACCURATE_REPOSITORY if name == ACCURATE_MODEL else name)
-    return ModelSource(name, files.check(folder), partial(_load_accurate, folder))
+        folder = sam_files.fetch(ACCURATE_REPOSITORY if name == ACCURATE_MODEL else name)
+    digest = sam_files.check(folder)
+    return ModelSource(Model(name, digest, ACCURATE_MODEL, AccurateThresholds()), folder)
 
 
 def open_model_file(name: str, preset: str | None = None) -> ModelFile:
@@ -71,7 +127,8 @@ def open_model_file(name: str, preset: str | None = None) -> ModelFile:
         raise _takes_no_preset(name)
     # CGACD has the same settings on every benchmark, so any preset is right for it.
     if preset and isinstance(file.design, SiamGatDesign):
-        return replace(file, design=replace(file.design, preset=preset))  # type: ignore[arg-type]
+        design = replace(file.design, preset=preset)  # type: ignore[arg-type]
+        return replace(file, design=design, thresholds=default_thresholds(design))
     return file
 
 
@@ -85,10 +142,12 @@ def open_for_training(name: str, design: Design) -> ModelFile:
 
 
 def _read_checkpoint(path: Path) -> ModelFile:
+    require("torch", f"the checkpoint {path}", "published")
     from gatrack_model.formats.checkpoints import read_checkpoint
 
     design, weights = read_checkpoint(path)
-    return ModelFile(path.name, digest_of(weights), design, weights, FORMAT_VERSION, {})
+    thresholds = default_thresholds(design)
+    return ModelFile(path.name, digest_of(weights), design, thresholds, weights, FORMAT_VERSION, {})
 
 
 def _checkpoint_path(name: str) -> Path | None:
@@ -110,24 +169,3 @@ def _is_hub_name(name: str) -> bool:
         r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.pth)(?<!\.tar)", name
     )
     return parts is not None and not Path(parts[1]).exists()
-
-
-def _load_file(file: ModelFile, device: "Device", threads: int, half: bool | None) -> "Model":
-    if isinstance(file.design, FastDesign):
-        from gatrack_model.networks.fast.model import load_model
-
-        return load_model(file, device, threads, half)
-
-    import torch
-
-    from gatrack_model.networks.building import load_network
-    from gatrack_model.networks.published.tracker import PaperModel, PaperNetwork
-
-    torch.set_num_threads(threads if device.type == "cpu" else 1)
-    return PaperModel(cast(PaperNetwork, load_network(file)), device, bool(half))
-
-
-def _load_accurate(folder: Path, device: "Device", threads: int, half: bool | None) -> "Model":
-    from gatrack_model.networks.accurate.model import load_model
-
-    return load_model(folder, device, threads, half)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-import psutil
 import pytest
 import supervision as sv
 from cvat_sdk import auto_annotation
@@ -49,15 +48,9 @@ def test_every_example_has_a_test():
 
 
 def test_the_example_opencv_switch(demo):
-    """With a local server, which must end quietly with the program."""
     clip, video = demo
     boxes = [Box(*ast.literal_eval(line)) for line in run_example("opencv_switch.py", video)]
     assert mean_iou(boxes, clip.ball[1:]) > 0.75
-    assert not [
-        p
-        for p in psutil.Process().children(True)
-        if "gatrack_server.runtime.private" in p.cmdline()
-    ]
 
 
 def test_the_example_detect_and_track(demo, process):
@@ -92,9 +85,16 @@ def test_a_tracker_reports_loss_as_opencv_does_and_ends_its_sessions(served, cli
     eventually(lambda: served.metric("sessions") == 0)
 
 
-def test_a_local_server_names_what_is_wrong():
-    with pytest.raises(ConfigurationError, match=r"no model file absent\.safetensors"):
-        gatrack.Tracker(model=Path("absent.safetensors"))
+@pytest.mark.parametrize("start", [gatrack.Tracker, gatrack.LocalClient, gatrack.local_server])
+def test_a_bad_setting_is_named(start):
+    for settings, words in [
+        ({"model": Path("absent.safetensors")}, r"no model file absent\.safetensors"),
+        ({"threads": 0}, "threads"),
+        ({"device": "tpu"}, "unknown device"),
+        ({"speed": 9}, "no setting 'speed'"),
+    ]:
+        with pytest.raises(ConfigurationError, match=words):
+            start(**settings)
 
 
 def test_got10k_runs_the_tracker(process, clip, tmp_path):

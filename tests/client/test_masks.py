@@ -11,10 +11,10 @@ from pycocotools import mask as coco
 import gatrack
 from gatrack import Box, Frame, Point, Points, RunLengths, SetTarget
 from gatrack.errors import FileError
+from gatrack.geometry import FrameSize
 from gatrack_cli.commands.marks import parse_points, read_masks
 from gatrack_model.tracking.crops import Window
 from gatrack_model.tracking.marks import Mark
-from gatrack_model.tracking.motion import FrameSize
 
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=7))
 

@@ -1,4 +1,4 @@
-"""One set of tests for `Client` and `AsyncClient`, against a server in another process."""
+"""The same tests for `Client`, `AsyncClient` and `LocalClient`. The server is another process."""
 
 import asyncio
 import io
@@ -23,6 +23,8 @@ from gatrack import Frame, MoveTarget, RemoveTarget, SetTarget
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
 from harness import RawStream, ServerProcess, eventually
 
+ALL_CLIENTS = pytest.mark.parametrize("connect", ["sync", "async", "local"], indirect=True)
+
 
 @pytest.fixture
 def session(connect, clip):
@@ -30,6 +32,7 @@ def session(connect, clip):
         yield session
 
 
+@ALL_CLIENTS
 def test_update_and_track_follow_the_target(session, clip):
     results = [session.first_result, session.update(clip.frames[1])]
     results += session.track(clip.frames[2:20])
@@ -38,12 +41,14 @@ def test_update_and_track_follow_the_target(session, clip):
     assert all(0 <= r.score <= 1 and r.state == "tracking" and not r.dropped for r in results)
 
 
+@ALL_CLIENTS
 def test_ids_and_timestamps_are_echoed_in_any_order(session, clip):
     stamps = [(90, 3.5), (np.int64(-4), 0.0), (None, None)]
     results = session.track(Frame(clip.jpegs[1], *stamp) for stamp in stamps)
     assert [(r.frame_id, r.timestamp) for r in results] == [(90, 3.5), (-4, 0.0), (-3, None)]
 
 
+@ALL_CLIENTS
 def test_every_kind_of_image_gives_the_same_box(connect, clip, tmp_path):
     frame, path = clip.frames[2], tmp_path / "frame 2.PNG"
     path.write_bytes(encode(frame, ".png"))
@@ -74,6 +79,7 @@ def test_every_kind_of_image_gives_the_same_box(connect, clip, tmp_path):
 
 
 @pytest.mark.parametrize("quality", [None, 95])
+@ALL_CLIENTS
 def test_grey_images_are_ordinary_input(connect, clip, quality):
     grey = [cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) for frame in clip.frames[:5]]
     deep = PIL.Image.fromarray(grey[4].astype(np.uint16) * 257)
@@ -82,6 +88,7 @@ def test_grey_images_are_ordinary_input(connect, clip, quality):
         assert all(r.box.iou(box) > 0.6 for r, box in zip(results, clip.fish[1:5], strict=True))
 
 
+@ALL_CLIENTS
 def test_targets_are_set_moved_and_removed(connect, clip):
     with connect().start_session(clip.frames[0]) as session:
         assert session.first_result.targets == {}
@@ -97,6 +104,7 @@ def test_targets_are_set_moved_and_removed(connect, clip):
         assert session.update(Frame(panned, edits=edits)).box.iou(expected) > 0.7
 
 
+@ALL_CLIENTS
 def test_several_boxes_are_named_by_position_or_by_key(connect, clip):
     client, boxes = connect(), [clip.ball[0], clip.fish[0]]
     for targets, names in [
@@ -110,6 +118,7 @@ def test_several_boxes_are_named_by_position_or_by_key(connect, clip):
         assert found[names[1]].box.iou(clip.fish[1]) > 0.7
 
 
+@ALL_CLIENTS
 def test_a_bad_frame_raises_and_the_session_goes_on(session, clip):
     good = clip.frames[1]
     for frame, kind, words in [
@@ -122,7 +131,6 @@ def test_a_bad_frame_raises_and_the_session_goes_on(session, clip):
         ("no such.jpg", gatrack.InvalidFrameError, "no such.jpg"),
         (PIL.Image.open(io.BytesIO(clip.jpegs[1][:2000])), gatrack.InvalidFrameError, "truncated"),
         (np.zeros((8001, 8000), np.uint8), gatrack.LimitExceededError, "64,000,000"),
-        (bytes(8_000_001), gatrack.LimitExceededError, "limit is 8,000,000"),
         (Frame(good, id="7"), gatrack.InvalidInputError, "64-bit integer"),
         (Frame(good, edits=[SetTarget(7, (1, 1, 9, 9))]), gatrack.InvalidInputError, "string"),
         (Frame(good, edits=[SetTarget("a", (1, 2, 3))]), gatrack.InvalidBoxError, r"\(1, 2, 3\)"),
@@ -134,6 +142,13 @@ def test_a_bad_frame_raises_and_the_session_goes_on(session, clip):
     assert session.update(good).box.iou(clip.ball[1]) > 0.7
 
 
+def test_a_frame_too_large_to_send_is_refused_and_the_session_goes_on(session, clip):
+    with pytest.raises(gatrack.LimitExceededError, match="limit is 8,000,000"):
+        session.update(bytes(8_000_001))
+    assert session.update(clip.frames[1]).box.iou(clip.ball[1]) > 0.7
+
+
+@ALL_CLIENTS
 def test_iteration_goes_on_after_a_bad_frame(session, clip):
     results = session.track([clip.jpegs[1], b"junk", None, clip.jpegs[2]])
     assert next(results).frame_id == 1
@@ -143,6 +158,7 @@ def test_iteration_goes_on_after_a_bad_frame(session, clip):
     assert [result.frame_id for result in results] == [4]
 
 
+@ALL_CLIENTS
 def test_a_failing_source_raises_its_own_error_after_its_results(session, clip):
     def frames():
         yield from clip.jpegs[1:3]
@@ -155,6 +171,7 @@ def test_a_failing_source_raises_its_own_error_after_its_results(session, clip):
     assert session.update(clip.jpegs[3]).frame_id == 3
 
 
+@ALL_CLIENTS
 def test_a_result_does_not_wait_for_the_next_frame(session, clip):
     source = queue.SimpleQueue()
     results = session.track(iter(source.get, None))
@@ -165,6 +182,7 @@ def test_a_result_does_not_wait_for_the_next_frame(session, clip):
     assert list(results) == []
 
 
+@ALL_CLIENTS
 def test_track_reads_only_a_little_ahead_and_can_be_stopped(session, clip):
     ids = itertools.count(1)
     results = session.track(Frame(clip.jpegs[1], next(ids)) for _ in itertools.count())
@@ -176,6 +194,7 @@ def test_track_reads_only_a_little_ahead_and_can_be_stopped(session, clip):
     assert len(rest) <= 5
 
 
+@ALL_CLIENTS
 def test_a_frame_being_read_is_not_lost_to_a_stop(session, clip):
     reading, delivered = threading.Event(), threading.Event()
 
@@ -210,6 +229,7 @@ def test_a_live_loop_that_is_left_still_applies_the_edits_it_read(connect, clip)
         eventually(lambda: list(client.get_session(session.id).last_result.targets) == [*"abc"])
 
 
+@ALL_CLIENTS
 def test_stalled_sources_hold_up_no_other_session(connect, clip):
     client, source = connect(timeout_s=10), queue.SimpleQueue()
     stalled = [client.start_session(clip.jpegs[0]) for _ in range(33)]
@@ -219,6 +239,7 @@ def test_stalled_sources_hold_up_no_other_session(connect, clip):
         source.put(None)
 
 
+@ALL_CLIENTS
 def test_a_live_session_skips_to_the_newest_frame_but_keeps_edits(connect, clip):
     exhausted = threading.Event()
 
@@ -235,6 +256,7 @@ def test_a_live_session_skips_to_the_newest_frame_but_keeps_edits(connect, clip)
     assert seen == [(4, (1, 2, 3), ["0", "fish"]), (8, (5, 6, 7), ["0", "fish"])]
 
 
+@ALL_CLIENTS
 def test_one_client_serves_many_threads(connect, clip):
     client = connect()
 
@@ -284,6 +306,7 @@ def test_a_superseded_session_is_told_and_leaves_its_successor_alone(session, pr
         assert successor.ask(encoded=clip.jpegs[1]).HasField("result")
 
 
+@ALL_CLIENTS
 def test_a_full_server_is_retryable_unless_the_request_can_never_fit(connect, clip):
     client = connect()
     with pytest.raises(gatrack.LimitExceededError, match="the limit is 16"):
@@ -321,6 +344,7 @@ def test_a_frozen_server_times_out_and_a_dead_one_is_unavailable(connect, clip):
         stalled_source.put(None)
 
 
+@ALL_CLIENTS
 def test_info_describes_the_model_and_the_limits(connect, model_file):
     info = connect().info()
     assert (info.model, info.model_digest) == ("fast", model_file.digest)
@@ -366,9 +390,9 @@ def test_an_abandoned_iterator_lets_go_of_its_thread(process, clip):
 @pytest.mark.parametrize(
     ("module", "banned"),
     [
-        ("gatrack", "torch gatrack_model gatrack_server pydantic"),
-        ("gatrack_cli.commands.track", "torch gatrack_model gatrack_server pydantic"),
-        ("gatrack_server.transport.servicer", "timm torchvision transformers onnx huggingface_hub"),
+        ("gatrack", "torch cv2 onnxruntime gatrack_model gatrack_server pydantic"),
+        ("gatrack_cli.commands.track", "torch onnxruntime gatrack_server pydantic"),
+        ("gatrack_server.runtime.server", "torch transformers onnx huggingface_hub"),
     ],
 )
 def test_imports_stay_light(module, banned):

@@ -1,4 +1,4 @@
-"""`max_side`, with both SDKs."""
+"""`max_side`, with every client."""
 
 import numpy as np
 import PIL.Image
@@ -9,10 +9,10 @@ from clips import mean_iou
 from gatrack import Frame, MoveTarget, SetTarget
 
 
+@pytest.mark.parametrize("connect", ["sync", "async", "local"], indirect=True)
 def test_frames_travel_small_and_boxes_come_back_in_the_original_pixels(connect, clip):
     client = connect(max_side=301)
     with client.start_session(clip.frames[0], clip.ball[0]) as session:
-        info = client.get_session(session.id)
         frames = clip.jpegs[1], PIL.Image.fromarray(clip.frames[2][..., ::-1]), clip.frames[3]
         boxes = [result.box for result in session.track(frames)]
         with pytest.raises(gatrack.InvalidFrameError, match="641x360"):
@@ -21,10 +21,15 @@ def test_frames_travel_small_and_boxes_come_back_in_the_original_pixels(connect,
             session.update(b"")
         edits = [MoveTarget("0", clip.ball[30].center), SetTarget("fish", clip.fish[30])]
         targets = session.update(Frame(clip.jpegs[30], edits=edits)).targets
-    assert (info.width, info.height) == (301, 169)
     assert session.first_result.box == pytest.approx(clip.ball[0])
     assert mean_iou([*boxes, targets["0"].box], [*clip.ball[1:4], clip.ball[30]]) > 0.75
     assert targets["fish"].box == pytest.approx(clip.fish[30])
+
+
+def test_the_server_gets_the_small_frames(connect, clip):
+    session = (client := connect(max_side=301)).start_session(clip.frames[0])
+    info = client.get_session(session.id)
+    assert (info.width, info.height) == (301, 169)
 
 
 def test_masks_go_and_come_at_the_original_size(serve, small_sam, clip):

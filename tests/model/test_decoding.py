@@ -1,7 +1,6 @@
-"""A JPEG that is decoded in part gives the crops that the whole one would."""
+"""A frame is decoded once, and a JPEG at a reduced size gives the crops that the whole would."""
 
 import io
-import weakref
 
 import cv2
 import numpy as np
@@ -10,17 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from clips import encode, without
 from gatrack import Point
 from gatrack.errors import InvalidFrameError
-from gatrack.v1 import tracker_pb2 as pb
+from gatrack.geometry import FrameSize
+from gatrack_model.decoding import decode
 from gatrack_model.tracking.crops import Window
-from gatrack_model.tracking.motion import FrameSize
-from gatrack_server.decoding import decode
-from gatrack_server.engine import engine
 
 SIZE = FrameSize(640, 360)
 CROP = 48
-NEAR_THE_TOP = Window(Point(100, 40), 60, CROP)
 windows = st.builds(
     Window,
     st.builds(Point, st.floats(-50, 700), st.floats(-90, 450)),
@@ -41,71 +38,52 @@ SAVED = [
 
 def saved(pixels, mode="RGB", **options):
     Image.fromarray(pixels[..., ::-1]).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
-    return pb.Frame(encoded=file.getvalue())
+    return file.getvalue()
 
 
 @given(windows, windows, st.sampled_from(SAVED), st.sampled_from([SIZE, (636, 356), (631, 353)]))
 def test_crops_agree_with_the_whole_frame_s(clip, expected, surprise, options, size):
     frame = saved(cv2.resize(clip.frames[3], size), **options)
-    whole = cv2.imdecode(np.frombuffer(frame.encoded, np.uint8), cv2.IMREAD_COLOR)
-    picture = decode(frame, 10**6, FrameSize(*size), [expected])
+    whole = cv2.imdecode(np.frombuffer(frame, np.uint8), cv2.IMREAD_COLOR)
+    picture = decode(frame, 10**6, FrameSize(*size), expected.reduction)
     assert picture.size == size
     for window in expected, Window(surprise.center, max(expected.side, surprise.side), CROP):
-        error = np.abs(picture.cut(window).astype(int) - window.cut(whole))
+        error = np.abs(picture.cut([window], CROP)[0].astype(int) - window.cut(whole))
         # Reduced pixels average other groups of pixels than the halving of a region does.
-        assert error.max() <= 1 if expected.reduction == 1 else error.mean() < 3
+        assert error.max() == 0 if expected.reduction == 1 else error.mean() < 3
 
 
-def test_only_what_the_windows_need_is_decoded(clip, capfd):
-    frame, wide = saved(clip.frames[0]), Window(Point(300, 20), 200, CROP)
-    assert decode(frame, 10**6, SIZE, [NEAR_THE_TOP]).pixels.shape == (96, 640, 3)
-    assert decode(frame, 10**6, SIZE, [wide]).pixels.shape == (40, 160, 3)
-    assert decode(frame, 10**6, SIZE, [wide, NEAR_THE_TOP]).pixels.shape == (160, 640, 3)
-    assert capfd.readouterr().err == ""
+def test_a_jpeg_is_reduced_as_far_as_its_size_divides(clip):
+    for size, asked, given_ in (SIZE, 4, 4), (SIZE, 16, 8), ((636, 354), 4, 2), ((631, 354), 4, 1):
+        picture = decode(saved(cv2.resize(clip.frames[0], size)), 10**6, FrameSize(*size), asked)
+        assert picture.pixels.shape == (size[1] // given_, size[0] // given_, 3)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_turns_a_square_frame_too(clip, orientation):
+def test_exif_turns_a_reduced_frame_too(clip, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    frame = saved(clip.frames[0][:, :360], exif=exif)
-    upright = cv2.imdecode(np.frombuffer(frame.encoded, np.uint8), cv2.IMREAD_COLOR)
-    picture = decode(frame, 10**6, FrameSize(360, 360), [NEAR_THE_TOP])
-    assert np.array_equal(picture.cut(NEAR_THE_TOP), NEAR_THE_TOP.cut(upright))
+    frame = saved(clip.frames[0], exif=exif)
+    upright = cv2.imdecode(np.frombuffer(frame, np.uint8), cv2.IMREAD_COLOR)
+    halved = cv2.resize(upright, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    picture = decode(frame, 10**6, FrameSize(*upright.shape[1::-1]), 2)
+    assert np.abs(picture.pixels.astype(int) - halved).mean() < 2
 
 
-def test_a_truncated_file_is_refused_even_if_the_target_s_rows_arrived(clip):
-    data = saved(clip.frames[0]).encoded
-    with pytest.raises(InvalidFrameError, match="truncated"):
-        decode(pb.Frame(encoded=data[:-2000]), 10**6, SIZE, [NEAR_THE_TOP])
-
-
-def test_a_damaged_file_never_shows_the_frame_that_was_decoded_before(clip):
-    good = saved(clip.frames[0])
-    data = bytearray(good.encoded)
+@pytest.mark.parametrize("reduction", [1, 4])
+def test_a_truncated_or_damaged_file_is_refused(clip, reduction):
+    data = bytearray(good := saved(clip.frames[0]))
     # A scan that ends at coefficient 0 draws a warning, and a DC code of 255 bits an error.
     data[data.index(b"\xff\xda") + 12] = 0
     data[data.index(b"\xff\xc4") + 21] = 255
-    decode(good, 10**6, SIZE, [NEAR_THE_TOP])
-    with pytest.raises(InvalidFrameError, match="damaged"):
-        decode(pb.Frame(encoded=bytes(data)), 10**6, SIZE, [NEAR_THE_TOP])
+    for bad in good[:-2000], bytes(data):
+        with pytest.raises(InvalidFrameError, match="truncated or damaged"):
+            decode(bad, 10**6, SIZE, reduction)
 
 
-def test_a_frame_that_waits_for_the_device_holds_no_pixels(served, clip, monkeypatch):
-    pictures, held, runner = [], [], served.server.engine._device.runner
-    step = runner.model.step
-
-    def decode_and_note(*arguments):
-        picture = decode(*arguments)
-        pictures.append(weakref.ref(picture))
-        return picture
-
-    def note_and_step(*inputs):
-        held.append(pictures[-1]() is not None)
-        return step(*inputs)
-
-    monkeypatch.setattr(engine, "decode", decode_and_note)
-    monkeypatch.setattr(runner.model, "step", note_and_step)
+def test_the_frame_that_loses_a_target_is_decoded_once(served, clip, monkeypatch):
+    calls, imdecode = [], cv2.imdecode
     with served.client.start_session(clip.jpegs[0], clip.ball[0]) as session:
-        assert session.update(clip.jpegs[1]).box.iou(clip.ball[1]) > 0.7
-    assert held == [False]
+        monkeypatch.setattr(cv2, "imdecode", lambda *given: calls.append(1) or imdecode(*given))
+        assert session.update(encode(without(clip.frames[1], clip.ball[1]))).state == "lost"
+    assert served.metric("batch_size_count") > len(calls) == 1

@@ -29,5 +29,6 @@ def command(checkpoint: Path, output: Path | None, preset: str | None) -> None:
     from gatrack_model.networks.building import load_network, weights_of
 
     provenance = file.provenance | {"converted_from": file.name, "gatrack": gatrack.__version__}
-    write_model_file(output, file.design, weights_of(load_network(file)), provenance)
+    weights = weights_of(load_network(file))
+    write_model_file(output, file.design, weights, provenance, file.thresholds)
     click.echo(output)

@@ -10,7 +10,7 @@ import click
 
 import gatrack
 from gatrack.video import Pixels
-from gatrack_cli.commands.connect import connect, server_options
+from gatrack_cli.commands.connect import AnyClient, connect, server_options
 from gatrack_model.datasets import find_sequences
 from gatrack_model.datasets.lasot import TEST_LIST, TEST_SEQUENCES
 from gatrack_model.evaluation.protocols import PROTOCOLS
@@ -28,10 +28,10 @@ _TITLES = {
 }
 
 
-class ServerTracker(ExitStack):
+class SessionTracker(ExitStack):
     """One session at a time, with the `init` and `update` that evaluation takes."""
 
-    def __init__(self, client: gatrack.Client) -> None:
+    def __init__(self, client: AnyClient) -> None:
         super().__init__()
         self._client = client
 
@@ -111,7 +111,7 @@ def command(
     click.echo(f"Protocol: {study.protocol}; sequences: {len(sequences)}{listed}", err=True)
     if study.protocol == "lasot" and not names and len(sequences) > TEST_SEQUENCES:
         click.echo(f"That is more than LaSOT's test set; for that, --names {TEST_LIST}", err=True)
-    with connect(server, model, device, preset) as client, ServerTracker(client) as tracker:
+    with connect(server, model, device, preset) as client, SessionTracker(client) as tracker:
         info = client.info()
         settings = {
             "model": info.model,

@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import repeat
 from typing import IO, TypeAlias, cast
 
-from gatrack import Frame, RemoveTarget, Result, Session, SetTarget
+from gatrack import Frame, RemoveTarget, Result, SetTarget
+from gatrack._session.reading import ReadingSession
 from gatrack.video import Pixels, Video, VideoFrame
 from gatrack_cli.commands.interrupts import Interrupts
 from gatrack_cli.formats.keyframes import Keyframes
@@ -20,7 +21,11 @@ _LENGTH_BYTES = 8
 
 
 def follow(
-    session: Session, first: VideoFrame, video: Video, keyframes: Keyframes, interrupts: Interrupts
+    session: ReadingSession,
+    first: VideoFrame,
+    video: Video,
+    keyframes: Keyframes,
+    interrupts: Interrupts,
 ) -> Tracked:
     result = session.first_result
     yield first.pixels, result

@@ -8,11 +8,9 @@ from typing import Any
 
 import click
 
-from gatrack.errors import GatrackError, InternalError
+from gatrack.errors import GatrackError
 from gatrack_server.runtime.logs import configure_logging
-from gatrack_server.runtime.processes import readable
-from gatrack_server.runtime.replicas import Replica, run_replicas
-from gatrack_server.runtime.server import run_server
+from gatrack_server.runtime.replicas import Replica, serve
 from gatrack_server.runtime.settings import Settings, load_settings
 
 logger = logging.getLogger("gatrack")
@@ -62,25 +60,13 @@ async def _serve(settings: Settings) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, request_stop)
-    if settings.replicas == 1:
-        async with run_server(settings) as server:
-            _announce(Replica.of(server))
-            await server.serve_until(stop)
-            logger.info("stopping", extra={"event": "stopping"})
-        return
-    with run_replicas(settings) as replicas:
-        for replica in replicas.values():
-            _announce(replica)
-        await asyncio.wait([stop, readable(list(replicas))], return_when=asyncio.FIRST_COMPLETED)
-        if not stop.done():
-            ended = next(replica.address for pipe, replica in replicas.items() if pipe.poll())
-            raise InternalError(f"the replica at {ended} has ended, so the others are stopped")
-        logger.info("stopping", extra={"event": "stopping"})
+    await serve(settings, stop, _announce)
 
 
-def _announce(replica: Replica) -> None:
-    logger.info(
-        "serving %s on %s at %s, with metrics at %s",
-        *replica,
-        extra={"event": "serving"} | replica._asdict(),
-    )
+def _announce(replicas: list[Replica]) -> None:
+    for replica in replicas:
+        logger.info(
+            "serving %s on %s at %s, with metrics at %s",
+            *replica,
+            extra={"event": "serving"} | replica._asdict(),
+        )

@@ -12,7 +12,7 @@ import gatrack
 from gatrack import Box, RunLengths
 from gatrack.errors import FileError
 from gatrack.video import Video, is_address
-from gatrack_cli.commands.connect import connect, server_options
+from gatrack_cli.commands.connect import AnyClient, connect, server_options
 from gatrack_cli.commands.following import follow, in_frame_order
 from gatrack_cli.commands.interrupts import Interrupts
 from gatrack_cli.commands.marks import checked_marks, parse_box, parse_points, read_masks
@@ -128,11 +128,15 @@ def command(
             opened, start=start, end=end, reverse=reverse, reconnect_s=reconnect_s
         )
 
+    def connected() -> AnyClient:
+        client = connect(server, model, device, preset, max_side)
+        stack.callback(client.close)
+        return client
+
     interrupts = Interrupts()
     with ExitStack() as stack:
-        server_link = connect(server, model, device, preset, max_side)
         # A live target moves on while a model loads. With a file, bad input is named first.
-        client = stack.enter_context(server_link) if is_camera or is_address(source) else None
+        client = connected() if is_camera or is_address(source) else None
         video = reopen(start, end, reverse)
         first = next(video.frames)
         height, width = first.pixels.shape[:2]
@@ -150,7 +154,7 @@ def command(
         clip = Clip(video.name, width, height, labels=dict.fromkeys(names, "") | keyframes.labels)
         destinations.check_targets(clip)
 
-        client = client or stack.enter_context(server_link)
+        client = client or connected()
         session = stack.enter_context(
             client.start_session(
                 gatrack.Frame(first.pixels, first.index, first.time_s),

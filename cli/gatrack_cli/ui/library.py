@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import gatrack
 from gatrack.errors import VideoError
 from gatrack.video import list_images
+from gatrack_cli.commands.connect import AnyClient
 from gatrack_cli.ui.frames import Frames
 from gatrack_cli.ui.project import Project
 from gatrack_cli.ui.tracking import Tracker
@@ -32,7 +32,7 @@ class Work:
 
 
 class Library:
-    def __init__(self, projects: Path, cache: Path, client: gatrack.Client) -> None:
+    def __init__(self, projects: Path, cache: Path, client: AnyClient) -> None:
         self.cache, self.client, self.info = cache, client, client.info()
         self._projects = projects
         self._open: dict[str, Work] = {}

@@ -1,7 +1,7 @@
 """Tracking from each mark through the frames that it rules.
 
 Each mark has its own session, which a stop leaves open. So correcting one target, on any frame,
-disturbs no other's memory. The sessions step together, which lets the server batch them.
+disturbs no other's memory. The sessions step together, which lets a server batch them.
 """
 
 import threading
@@ -14,6 +14,7 @@ import gatrack
 from gatrack import Box, Points, State, Target
 from gatrack.errors import InvalidBoxError, ServerUnavailableError, SessionError
 from gatrack.geometry import visible_part
+from gatrack_cli.commands.connect import AnyClient
 from gatrack_cli.ui.frames import Frames
 from gatrack_cli.ui.project import Project, Span
 
@@ -23,13 +24,13 @@ _PATIENCE_S = 4
 
 @dataclass(slots=True)
 class _Follower:
-    session: gatrack.Session
+    session: gatrack.Session | gatrack.LocalSession
     next_frame: int
     was_paused: bool = False
 
 
 class Tracker:
-    def __init__(self, client: gatrack.Client, frames: Frames, project: Project) -> None:
+    def __init__(self, client: AnyClient, frames: Frames, project: Project) -> None:
         self._client, self._frames, self._project = client, frames, project
         self._followers: dict[int, _Follower] = {}
         self._lock = threading.Lock()

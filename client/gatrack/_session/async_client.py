@@ -1,4 +1,4 @@
-"""The asyncio client. It mirrors `_client`, whose docstrings apply here too."""
+"""The asyncio client. It mirrors `client`, whose docstrings apply here too."""
 
 from __future__ import annotations
 
@@ -14,21 +14,14 @@ from typing import Any, Self, TypeVar
 import grpc
 
 from gatrack._frames import Frame, Image, Targets
-from gatrack._results import (
-    Result,
-    ServerInfo,
-    SessionInfo,
-    to_result,
-    to_server_info,
-    to_session_info,
-)
+from gatrack._results import Result, ServerInfo, SessionInfo
 from gatrack._session import connection as _connection
 from gatrack._session.connection import Connection, Tls
-from gatrack._session.conversation import unwrap
 from gatrack._session.encoding import Encoder
-from gatrack._session.feed import Feed, Wait, encode_or_error
+from gatrack._session.feed import Feed, Request, Wait, or_error, unwrap
 from gatrack.errors import GatrackError, InternalError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.results import to_result, to_server_info, to_session_info
 from gatrack.v1.status import error_from_call
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
 
@@ -193,14 +186,14 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _encode(self, frame: Frame | Image) -> pb.TrackRequest | GatrackError:
+    async def _encode(self, frame: Frame | Image) -> Request | GatrackError:
         image = frame.image if isinstance(frame, Frame) else frame
         has_edits = isinstance(frame, Frame) and frame.edits != ()
         async with self._in_order:
             # Passing bytes on is less work than waking a thread.
             if isinstance(image, bytes) and not (has_edits or self._encoder.shrinker):
-                return encode_or_error(self._encoder, frame)
-            return await asyncio.to_thread(encode_or_error, self._encoder, frame)
+                return or_error(self._encoder.track, frame)
+            return await asyncio.to_thread(or_error, self._encoder.track, frame)
 
     async def _opened(self, is_new: bool) -> Self:
         try:

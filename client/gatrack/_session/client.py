@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import threading
 import time
-import weakref
-from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import grpc
 
 from gatrack._frames import Frame, Image, Targets
-from gatrack._results import (
-    Result,
-    ServerInfo,
-    SessionInfo,
-    to_result,
-    to_server_info,
-    to_session_info,
-)
+from gatrack._results import Result, ServerInfo, SessionInfo
 from gatrack._session import connection as _connection
 from gatrack._session.connection import Connection, Tls
-from gatrack._session.conversation import unwrap
 from gatrack._session.encoding import Encoder
-from gatrack._session.feed import Feed, Wait, encode_or_error
+from gatrack._session.feed import Request, or_error, unwrap
+from gatrack._session.reading import ReadingSession
 from gatrack.errors import GatrackError, InternalError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.results import to_result, to_server_info, to_session_info
 from gatrack.v1.status import error_from_call
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
 
@@ -127,68 +120,44 @@ class Client:
                 time.sleep(self._connection.pause_or_raise(error, began))
 
 
-class Session:
+class Session(ReadingSession):
     """One video's targets. It comes from `Client.start_session` or `Client.attach`."""
 
-    first_result: Result
-
     def __init__(self, client: Client, session_id: str, encoder: Encoder, live: bool) -> None:
-        self.id = session_id
         self._client = client
         self._encoder = encoder
-        self._feeders: weakref.WeakKeyDictionary[Feed, threading.Thread]
-        self._feeders = weakref.WeakKeyDictionary()
         self._conversation = client._connection.conversation(session_id, live, encoder)
+        super().__init__(session_id, self._conversation, partial(_wait, client._connection))
         self._connect()
         client._sessions.add(self)
         threading.Thread(target=self._receive, name="gatrack-answers", daemon=True).start()
 
     def update(self, frame: Frame | Image) -> Result:
         """Track one frame. After an `InvalidInputError` the session is as it was."""
-        answer = self._conversation.submit(encode_or_error(self._encoder, frame))
-        return unwrap(_wait(answer, self._client._connection))
-
-    def track(self, frames: Iterable[Frame | Image]) -> Results:
-        """Track many frames. Another thread reads `frames`, a few ahead of the results."""
-        feed = Feed(self._conversation)
-        ending = [feeder for earlier, feeder in self._feeders.items() if earlier.stopped]
-        self._feeders[feed] = threading.Thread(
-            target=self._feed, args=(iter(frames), feed, ending), name="gatrack-frames", daemon=True
-        )
-        self._feeders[feed].start()
-        return Results(feed, self._client._connection)
+        return unwrap(self._waiter(self._conversation.submit(or_error(self._request, frame))))
 
     def detach(self) -> None:
         """Leave the session on the server, with all frames so far, for `Client.attach`."""
         self._conversation.leave()
         try:
-            if error := _wait(self._conversation.ended, self._client._connection):
+            if error := self._waiter(self._conversation.ended):
                 unwrap(error)
         finally:
             self.close()
 
-    def close(self) -> None:
-        """End the session. If the server cannot be told, it expires there."""
+    def _request(self, frame: Frame | Image) -> Request:
+        return self._encoder.track(frame)
+
+    def _end(self) -> None:
         if ending := self._conversation.close():
             with suppress(GatrackError):
                 self._client._call(self._client._stub.EndSession, ending, light=True)
         self._call.cancel()
         self._client._sessions.discard(self)
-        for feed, feeder in list(self._feeders.items()):
-            feed.interrupt()
-            # The caller may release its source next, so let a read in progress end.
-            if feeder is not threading.current_thread():
-                feeder.join(1)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _opened(self, is_new: bool) -> Self:
         try:
-            info = _wait(self._conversation.opened, self._client._connection)
+            info = self._waiter(self._conversation.opened)
         except BaseException:
             if not is_new:
                 self._conversation.leave()
@@ -225,55 +194,8 @@ class Session:
                 if feed := reference():
                     feed.interrupt()
 
-    def _feed(
-        self, frames: Iterator[Frame | Image], feed: Feed, ending: list[threading.Thread]
-    ) -> None:
-        try:
-            for feeder in ending:
-                feeder.join()  # It may be in the middle of a read from the same source.
-            for frame in frames:
-                feed.put(frame, encode_or_error(self._encoder, frame))
-                while change := feed.wait_for_room():
-                    change.result()
-                if not feed.wanted:
-                    return feed.interrupt()
-        except BaseException as error:
-            feed.finish(error)
-        feed.finish()
 
-
-class Results:
-    """The results of `Session.track`, in order. After a bad frame's error, iterate on."""
-
-    def __init__(self, feed: Feed, connection: Connection) -> None:
-        self._feed = feed
-        self._connection = connection
-        weakref.finalize(self, feed.abandon)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Result:
-        while isinstance(step := self._feed.poll(), Wait):
-            if step.on_server:
-                _wait(step.future, self._connection)
-            else:
-                step.future.result()
-        if step is None:
-            raise StopIteration
-        return step
-
-    @property
-    def frame(self) -> Frame | Image | None:
-        """What the source gave for the latest result or error."""
-        return self._feed.answered
-
-    def stop(self) -> None:
-        """Read no more frames. The results of those already read still follow."""
-        self._feed.stop()
-
-
-def _wait(future: Future[T], connection: Connection) -> T:
+def _wait(connection: Connection, future: Future[T]) -> T:
     try:
         return future.result(connection.timeout_s)
     except TimeoutError:

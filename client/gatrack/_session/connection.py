@@ -15,6 +15,7 @@ import grpc
 from gatrack._results import Limits
 from gatrack._session.conversation import Conversation, pause_s
 from gatrack._session.encoding import Encoder
+from gatrack._session.shrinking import check_max_side
 from gatrack.errors import (
     DeadlineExceededError,
     InvalidInputError,
@@ -62,10 +63,7 @@ class Connection:
                 raise InvalidInputError(f"a timeout must be finite and above 0, not {timeout_s}")
         if self.jpeg_quality is not None and self.jpeg_quality not in range(1, 101):
             raise InvalidInputError(f"jpeg_quality must be 1 to 100, not {self.jpeg_quality}")
-        if self.max_side is not None and not (
-            isinstance(self.max_side, int) and self.max_side >= 32
-        ):
-            raise InvalidInputError(f"max_side must be a whole number from 32, not {self.max_side}")
+        check_max_side(self.max_side)
         for name, value in ("resume_s", self.resume_s), ("replay_mb", self.replay_mb):
             if not isinstance(value, int | float) or not value >= 0:
                 raise InvalidInputError(f"{name} must be 0 or more, not {value}")

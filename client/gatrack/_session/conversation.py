@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
-from gatrack._results import Result, to_result
+from gatrack._results import Result
+from gatrack._session.feed import Outcome, Request, pending
 from gatrack.errors import (
     DeadlineExceededError,
     FrameDroppedError,
@@ -26,29 +26,15 @@ from gatrack.errors import (
     SessionSupersededError,
 )
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.results import to_result
 from gatrack.v1.status import error_from_frame
 
 # Only timeouts and cancellations leave this many frames unanswered. The server keeps as many.
 MAX_UNANSWERED = 32
 _LONGEST_PAUSE_S = 0.5
 
-Outcome = Result | GatrackError
 Send = Callable[[pb.TrackRequest | None], None]
 """Queues a request without blocking; None ends the requests."""
-
-
-def pending() -> Future[Any]:
-    """A future that a waiter's cancellation or timeout leaves alone."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-    return future
-
-
-def unwrap(outcome: Outcome) -> Result:
-    if isinstance(outcome, GatrackError):
-        # Raising the one that a future holds would make a cycle that keeps the frame in memory.
-        raise copy.copy(outcome) from outcome.__cause__
-    return outcome
 
 
 def pause_s(waited_s: float) -> float:
@@ -125,18 +111,19 @@ class Conversation:
             self._opening.attempt += 1
             send(None if self.failure else pb.TrackRequest(open=self._opening))
 
-    def submit(self, request: pb.TrackRequest | GatrackError) -> Future[Outcome]:
+    def submit(self, given: Request | GatrackError) -> Future[Outcome]:
         """A frame that could not be encoded gets its error as its answer."""
         answer: Future[Outcome] = pending()
         with self._lock:
             if self.failure is not None or self._leaving:
                 answer.set_result(copy.copy(self.failure) or _detached())
-            elif isinstance(request, GatrackError):
-                answer.set_result(request)
+            elif isinstance(given, GatrackError):
+                answer.set_result(given)
             elif len(self._unanswered) >= MAX_UNANSWERED:
                 message = f"the server has yet to answer {MAX_UNANSWERED} earlier frames"
                 answer.set_result(DeadlineExceededError(message))
             else:
+                request: pb.TrackRequest = given.payload
                 self._numbered += 1
                 request.frame.sequence, request.frame.acknowledged = self._numbered, self._answered
                 self._unanswered.append(_Unanswered(request, answer))

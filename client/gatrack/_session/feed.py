@@ -3,20 +3,38 @@
 Each side is handed a future whenever it has to wait, and waits in its own client's way.
 """
 
+import copy
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gatrack._frames import Frame, Image
 from gatrack._results import Result
-from gatrack._session.conversation import Conversation, Outcome, pending, unwrap
-from gatrack._session.encoding import Encoder
 from gatrack.errors import FrameDroppedError, GatrackError, InvalidInputError
-from gatrack.v1 import tracker_pb2 as pb
 
 READ_AHEAD = 4
+
+Outcome = Result | GatrackError
+
+
+class Request(NamedTuple):
+    """A frame that is ready for whatever answers it."""
+
+    frame_id: int
+    has_edits: bool
+    payload: Any
+
+
+class Answering(Protocol):
+    """Gives each frame one answer: a conversation with a server, or tracking in this process."""
+
+    live: bool
+    failure: GatrackError | None
+
+    def submit(self, request: Request | GatrackError, /) -> Future[Outcome]: ...
 
 
 class Wait(NamedTuple):
@@ -28,14 +46,30 @@ class Wait(NamedTuple):
 @dataclass
 class _Entry:
     frame: Frame | Image
-    request: pb.TrackRequest | GatrackError
+    request: Request | GatrackError
     answer: Future[Outcome] | None = None
     overtaken: list[int] = field(default_factory=list)
 
 
-def encode_or_error(encoder: Encoder, frame: Frame | Image) -> pb.TrackRequest | GatrackError:
+def pending() -> Future[Any]:
+    """A future that a waiter's cancellation or timeout leaves alone."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def unwrap(outcome: Outcome) -> Result:
+    if isinstance(outcome, GatrackError):
+        # Raising the one that a future holds would make a cycle that keeps the frame in memory.
+        raise copy.copy(outcome) from outcome.__cause__
+    return outcome
+
+
+def or_error(
+    prepare: Callable[[Frame | Image], Request], frame: Frame | Image
+) -> Request | GatrackError:
     try:
-        return encoder.track(frame)
+        return prepare(frame)
     except InvalidInputError as error:
         return error
 
@@ -45,10 +79,10 @@ class Feed:
     result, and a newer frame replaces it meanwhile, so results are fresh however slow the caller.
     """
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, answering: Answering) -> None:
         self.answered: Frame | Image | None = None
         self.stopped = False
-        self._conversation = conversation
+        self._answering = answering
         self._lock = threading.RLock()
         self._entries: deque[_Entry] = deque()
         self._changed: Future[None] = pending()
@@ -59,25 +93,25 @@ class Feed:
 
     @property
     def wanted(self) -> bool:
-        return not (self.stopped or self._finished) and self._conversation.failure is None
+        return not (self.stopped or self._finished) and self._answering.failure is None
 
     def wait_for_room(self) -> Future[None] | None:
         with self._lock:
             return self._changed if self.wanted and len(self._entries) >= READ_AHEAD else None
 
-    def put(self, frame: Frame | Image, request: pb.TrackRequest | GatrackError) -> None:
+    def put(self, frame: Frame | Image, request: Request | GatrackError) -> None:
         with self._lock:
             if self._finished:
                 return
             entry = _Entry(frame, request)
-            if not self._conversation.live or self._abandoned:
-                entry.answer = self._conversation.submit(request)
-            elif self._entries and isinstance(request, pb.TrackRequest):
+            if not self._answering.live or self._abandoned:
+                entry.answer = self._answering.submit(request)
+            elif self._entries and isinstance(request, Request):
                 last = self._entries[-1]
                 waiting = last.request if last.answer is None else None
-                if isinstance(waiting, pb.TrackRequest) and not waiting.frame.edits:
+                if isinstance(waiting, Request) and not waiting.has_edits:
                     entry.overtaken = self._entries.pop().overtaken
-                    entry.overtaken.append(waiting.frame.id)
+                    entry.overtaken.append(waiting.frame_id)
             self._entries.append(entry)
             self._announce()
 
@@ -92,7 +126,7 @@ class Feed:
         with self._lock:
             self._abandoned = True
             for entry in self._entries:
-                entry.answer = entry.answer or self._conversation.submit(entry.request)
+                entry.answer = entry.answer or self._answering.submit(entry.request)
             self.stop()
 
     def finish(self, source_error: BaseException | None = None) -> None:
@@ -103,15 +137,15 @@ class Feed:
                 self._announce()
 
     def interrupt(self) -> None:
-        """The rest of the source will not be read. If the conversation failed, that is why."""
-        self.finish(self._conversation.failure)
+        """The rest of the source will not be read. If the session failed, that is why."""
+        self.finish(self._answering.failure)
 
     def poll(self) -> Result | Wait | None:
         """The next result, something to wait for before asking again, or None at the end."""
         with self._lock:
             while self._entries:
                 entry = self._entries[0]
-                entry.answer = entry.answer or self._conversation.submit(entry.request)
+                entry.answer = entry.answer or self._answering.submit(entry.request)
                 if not entry.answer.done():
                     return Wait(entry.answer, on_server=True)
                 self._entries.popleft()
@@ -119,8 +153,8 @@ class Feed:
                 self._dropped += entry.overtaken
                 self.answered, outcome = entry.frame, entry.answer.result()
                 if isinstance(outcome, FrameDroppedError):
-                    assert isinstance(entry.request, pb.TrackRequest)
-                    self._dropped.append(entry.request.frame.id)
+                    assert isinstance(entry.request, Request)
+                    self._dropped.append(entry.request.frame_id)
                     continue
                 result = replace(unwrap(outcome), dropped=tuple(self._dropped))
                 self._dropped.clear()

@@ -1,16 +1,16 @@
-"""Turning the ways to mark and edit a target into the contract's messages."""
+"""The many ways to mark and edit a target, brought to one form each."""
 
+import operator
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gatrack._frames import Edit, Mark, MoveTarget, Points, RemoveTarget, SetTarget, Targets
+from gatrack._frames import Edit, Mark, MoveTarget, Points, SetTarget, Targets
 from gatrack.errors import InvalidBoxError, InvalidInputError
-from gatrack.geometry import Point
+from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths
-from gatrack.v1 import tracker_pb2 as pb
 
 _MARKS = "(x, y, width, height), a gatrack.Point or Points, or a boolean array"
 
@@ -27,22 +27,19 @@ def first_edits(targets: Targets) -> list[SetTarget]:
     return [SetTarget(str(index), mark) for index, mark in enumerate(items if several else [items])]
 
 
-def encode_edit(edit: Edit) -> pb.Edit:
+def plain_edit(edit: Edit) -> Edit:
+    """Its mark becomes a `Box`, `Points` or `RunLengths`, and each position a `Point`."""
     if not isinstance(edit, Edit):
         raise InvalidInputError(
             f"an edit must be a SetTarget, MoveTarget or RemoveTarget, not {reprlib.repr(edit)}"
         )
     try:
-        message = pb.Edit(target_id=edit.id)
+        str.encode(edit.id)
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"a target's id must be a string, not {edit.id!r}") from error
     if isinstance(edit, SetTarget):
-        message.set.CopyFrom(_set(edit.mark))
-    elif isinstance(edit, MoveTarget):
-        message.move.center.CopyFrom(_point(edit.center))
-    elif isinstance(edit, RemoveTarget):
-        message.remove.SetInParent()
-    return message
+        return SetTarget(edit.id, _plain_mark(edit.mark))
+    return MoveTarget(edit.id, _point(edit.center)) if isinstance(edit, MoveTarget) else edit
 
 
 def _is_one_mask(value: object) -> bool:
@@ -54,7 +51,7 @@ def _is_one_mask(value: object) -> bool:
     return value.dtype == bool or (value.shape[1] > 8 and len(value) > 1)
 
 
-def _set(mark: Mark) -> pb.SetTarget:
+def _plain_mark(mark: Mark) -> Mark:
     if isinstance(mark, np.ndarray) and _is_one_mask(mark):
         if mark.dtype != bool:
             raise InvalidBoxError(f"a mask must be boolean, not {mark.dtype}; use mask > 0")
@@ -63,24 +60,25 @@ def _set(mark: Mark) -> pb.SetTarget:
         mark = RunLengths.encode(mark)
     if isinstance(mark, RunLengths):
         try:
-            mask = pb.Mask(width=mark.width, height=mark.height, counts=mark.counts)
-        except (TypeError, ValueError) as error:
+            width, height, *counts = numbers = [
+                *map(operator.index, (mark.width, mark.height, *mark.counts))
+            ]
+        except TypeError as error:
             raise InvalidBoxError(f"a mask's runs must be whole numbers: {error}") from error
-        return pb.SetTarget(mask=mask)
+        if min(numbers) < 0 or max(numbers) >= 2**32:
+            raise InvalidBoxError("a mask's runs must be whole numbers from 0 to 2^32 - 1")
+        return RunLengths(width, height, tuple(counts))
     if isinstance(mark, Point):
         mark = Points([mark])
     if isinstance(mark, Points):
         if not isinstance(mark.positive, Iterable) or not isinstance(mark.negative, Iterable):
             raise InvalidBoxError(f"Points takes lists of (x, y), not {reprlib.repr(mark)}")
-        positive, negative = map(_point, mark.positive), map(_point, mark.negative)
-        return pb.SetTarget(points=pb.Points(positive=positive, negative=negative))
-    x, y, width, height = _numbers(mark, 4, f"a target must be {_MARKS}")
-    return pb.SetTarget(box=pb.Box(x=x, y=y, width=width, height=height))
+        return Points([*map(_point, mark.positive)], [*map(_point, mark.negative)])
+    return Box(*_numbers(mark, 4, f"a target must be {_MARKS}"))
 
 
-def _point(values: Any) -> pb.Point:
-    x, y = _numbers(values, 2, "a position must be (x, y)")
-    return pb.Point(x=x, y=y)
+def _point(values: Any) -> Point:
+    return Point(*_numbers(values, 2, "a position must be (x, y)"))
 
 
 def _numbers(values: Any, count: int, rule: str) -> list[float]:

@@ -3,17 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
 
+from gatrack._frames import Edit, MoveTarget, Numbers, Points, SetTarget
 from gatrack._results import Result, Target
-from gatrack.errors import InvalidFrameError
-from gatrack.geometry import Box
+from gatrack.errors import InvalidFrameError, InvalidInputError
+from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths, mask_box
-from gatrack.v1 import tracker_pb2 as pb
 
 Size = tuple[int, int]
+
+
+def check_max_side(max_side: int | None) -> None:
+    if max_side is not None and not (isinstance(max_side, int) and max_side >= 32):
+        raise InvalidInputError(f"max_side must be a whole number from 32, not {max_side}")
 
 
 class Shrinker:
@@ -23,8 +28,8 @@ class Shrinker:
         self._original: Size | None = None
         self._max_side = max_side
 
-    def shrink(self, pixels: NDArray[Any], frame: pb.Frame) -> NDArray[Any]:
-        """The pixels to send. The edits of `frame` are moved to match."""
+    def shrink(self, pixels: NDArray[Any], edits: list[Edit]) -> tuple[NDArray[Any], list[Edit]]:
+        """The pixels to send, the same array if it is small enough, and edits to match."""
         width, height = original = pixels.shape[1], pixels.shape[0]
         zoom = min(self._max_side / max(original), 1)
         sent = max(round(width * zoom), 1), max(round(height * zoom), 1)
@@ -34,22 +39,10 @@ class Shrinker:
             )
         self._original, self.sent = original, sent
         if sent == original:
-            return pixels
-        across, down = sent[0] / width, sent[1] / height
-        for edit in frame.edits:
-            mark = edit.set
-            if mark.HasField("box"):
-                box = Box(mark.box.x, mark.box.y, mark.box.width, mark.box.height)
-                mark.box.CopyFrom(pb.Box(**_scaled(box, across, down)._asdict()))
-            elif mark.HasField("mask"):
-                given = RunLengths(mark.mask.width, mark.mask.height, tuple(mark.mask.counts))
-                mask_box(given, width, height)
-                counts = _resized(given, sent).counts
-                mark.mask.CopyFrom(pb.Mask(width=sent[0], height=sent[1], counts=counts))
-            centers = [edit.move.center] * edit.HasField("move")
-            for point in *mark.points.positive, *mark.points.negative, *centers:
-                point.x, point.y = point.x * sent[0] / width, point.y * sent[1] / height
-        return cv2.resize(pixels, sent, interpolation=cv2.INTER_AREA)
+            return pixels, edits
+        colours = pixels[..., :3] if pixels.shape[2] > 1 else pixels[..., 0]
+        small = np.atleast_3d(_resampled(colours, sent))
+        return small, [_moved(edit, original, sent) for edit in edits]
 
     def restore(self, result: Result) -> Result:
         original, sent = self._original, self.sent
@@ -64,12 +57,35 @@ class Shrinker:
         return replace(result, targets={name: enlarged(t) for name, t in result.targets.items()})
 
 
+def _moved(edit: Edit, original: Size, sent: Size) -> Edit:
+    def point(at: Numbers) -> Point:
+        return Point(at[0] * sent[0] / original[0], at[1] * sent[1] / original[1])
+
+    if isinstance(edit, MoveTarget):
+        return replace(edit, center=point(edit.center))
+    if not isinstance(edit, SetTarget):
+        return edit
+    if isinstance(mark := edit.mark, RunLengths):
+        mask_box(mark, *original)
+        return replace(edit, mark=_resized(mark, sent))
+    if isinstance(mark, Points):
+        return replace(
+            edit, mark=Points([*map(point, mark.positive)], [*map(point, mark.negative)])
+        )
+    return replace(edit, mark=_scaled(Box(*mark), sent[0] / original[0], sent[1] / original[1]))
+
+
+def _resampled(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
+    smaller = size[0] < pixels.shape[1]
+    method = PIL.Image.Resampling.BOX if smaller else PIL.Image.Resampling.BILINEAR
+    return np.asarray(PIL.Image.fromarray(pixels).resize(size, method))
+
+
 def _scaled(box: Box, across: float, down: float) -> Box:
     return Box(box.x * across, box.y * down, box.width * across, box.height * down)
 
 
 def _resized(mask: RunLengths, size: Size) -> RunLengths:
-    method = cv2.INTER_AREA if size[0] < mask.width else cv2.INTER_LINEAR
-    shares = cv2.resize(mask.decode() * np.uint8(255), size, interpolation=method)
+    shares = _resampled(mask.decode() * np.uint8(255), size)
     # A thin object covers less than half of any pixel, and must not vanish for that.
     return RunLengths.encode(np.asarray(shares > shares.max() // 2))

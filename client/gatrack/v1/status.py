@@ -9,6 +9,7 @@ from gatrack import errors
 from gatrack.v1 import tracker_pb2 as pb
 
 ERROR_KEY = "gatrack-error"
+SESSION_KEY = "gatrack-session"
 # HAProxy resets a refused call that is still sending, and gRPC then drops its status and details.
 _MESSAGE_KEY = "gatrack-message-bin"
 
@@ -33,6 +34,9 @@ _TABLE: dict[type[errors.GatrackError], tuple[pb.ErrorCode, grpc.StatusCode]] = 
 }
 _BY_CODE: dict[int, type[errors.GatrackError]] = {code: kind for kind, (code, _) in _TABLE.items()}
 _BY_NAME = {pb.ErrorCode.Name(code): kind for code, kind in _BY_CODE.items()}
+ERROR_NAMES = {
+    code: pb.ErrorCode.Name(code).removeprefix("ERROR_CODE_").lower() for code in _BY_CODE
+}
 
 
 def _row(error: errors.GatrackError) -> tuple[pb.ErrorCode, grpc.StatusCode]:

@@ -24,21 +24,21 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gatrack/v1/tracker.proto\x12\ngatrack.v1\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"\x1d\n\x05Point\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\"R\n\x06Points\x12#\n\x08positive\x18\x01 \x03(\x0b\x32\x11.gatrack.v1.Point\x12#\n\x08negative\x18\x02 \x03(\x0b\x32\x11.gatrack.v1.Point\"5\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\r\"b\n\x08RawImage\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\'\n\x06\x66ormat\x18\x03 \x01(\x0e\x32\x17.gatrack.v1.PixelFormat\x12\x0e\n\x06pixels\x18\x04 \x01(\x0c\"\xc3\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x16\n\ttimestamp\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\x07\x65ncoded\x18\x03 \x01(\x0cH\x00\x12#\n\x03raw\x18\x04 \x01(\x0b\x32\x14.gatrack.v1.RawImageH\x00\x12\x1f\n\x05\x65\x64its\x18\x05 \x03(\x0b\x32\x10.gatrack.v1.Edit\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x07 \x01(\x04\x42\x07\n\x05imageB\x0c\n\n_timestamp\"\x9d\x01\n\x04\x45\x64it\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12$\n\x03set\x18\x02 \x01(\x0b\x32\x15.gatrack.v1.SetTargetH\x00\x12&\n\x04move\x18\x03 \x01(\x0b\x32\x16.gatrack.v1.MoveTargetH\x00\x12*\n\x06remove\x18\x04 \x01(\x0b\x32\x18.gatrack.v1.RemoveTargetH\x00\x42\x08\n\x06\x61\x63tion\"{\n\tSetTarget\x12\x1e\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x0f.gatrack.v1.BoxH\x00\x12$\n\x06points\x18\x02 \x01(\x0b\x32\x12.gatrack.v1.PointsH\x00\x12 \n\x04mask\x18\x03 \x01(\x0b\x32\x10.gatrack.v1.MaskH\x00\x42\x06\n\x04mark\"/\n\nMoveTarget\x12!\n\x06\x63\x65nter\x18\x01 \x01(\x0b\x32\x11.gatrack.v1.Point\"\x0e\n\x0cRemoveTarget\"\x96\x01\n\x0cTargetResult\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.gatrack.v1.TargetState\x12\x1c\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x0f.gatrack.v1.Box\x12\r\n\x05score\x18\x04 \x01(\x02\x12\x1e\n\x04mask\x18\x05 \x01(\x0b\x32\x10.gatrack.v1.Mask\"8\n\x0b\x46rameResult\x12)\n\x07targets\x18\x01 \x03(\x0b\x32\x18.gatrack.v1.TargetResult\"B\n\nFrameError\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.gatrack.v1.ErrorCode\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x0e\n\x0c\x46rameDropped\"\xe3\x01\n\x0b\x46rameAnswer\x12\x10\n\x08\x66rame_id\x18\x01 \x01(\x03\x12\x16\n\ttimestamp\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x17.gatrack.v1.FrameResultH\x00\x12+\n\x07\x64ropped\x18\x04 \x01(\x0b\x32\x18.gatrack.v1.FrameDroppedH\x00\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x16.gatrack.v1.FrameErrorH\x00\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x42\t\n\x07outcomeB\x0c\n\n_timestamp\"[\n\x13StartSessionRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.gatrack.v1.Frame\x12\r\n\x05masks\x18\x02 \x01(\x08\x12\x13\n\x0brequest_key\x18\x03 \x01(\t\"S\n\x14StartSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\'\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswer\"v\n\nOpenStream\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.gatrack.v1.StreamMode\x12\r\n\x05\x63laim\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x0e\n\x06resume\x18\x05 \x01(\x08\"e\n\x0cTrackRequest\x12&\n\x04open\x18\x01 \x01(\x0b\x32\x16.gatrack.v1.OpenStreamH\x00\x12\"\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.gatrack.v1.FrameH\x00\x42\t\n\x07message\"\xcb\x01\n\rTrackResponse\x12)\n\x06opened\x18\x01 \x01(\x0b\x32\x17.gatrack.v1.SessionInfoH\x00\x12)\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswerH\x00\x12\x18\n\x10\x64urable_sequence\x18\x03 \x01(\x04\x12/\n\x0eunacknowledged\x18\x04 \x03(\x0b\x32\x17.gatrack.v1.FrameAnswer\x12\x0e\n\x06stored\x18\x05 \x01(\x08\x42\t\n\x07message\"\xaa\x01\n\x0bSessionInfo\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\x12\x16\n\x0e\x66rames_applied\x18\x04 \x01(\x04\x12,\n\x0blast_answer\x18\x05 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswer\x12\x10\n\x08\x61ttached\x18\x06 \x01(\x08\x12\x10\n\x08sequence\x18\x07 \x01(\x04\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\">\n\x12GetSessionResponse\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.gatrack.v1.SessionInfo\"6\n\x11\x45ndSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\"\x14\n\x12\x45ndSessionResponse\"\"\n\x0eGetInfoRequest\x12\x10\n\x08starting\x18\x01 \x01(\x08\"d\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0creports_loss\x18\x03 \x01(\x08\x12\r\n\x05masks\x18\x04 \x01(\x08\x12\x14\n\x0cpoint_starts\x18\x05 \x01(\x08\"\xa7\x01\n\x06Limits\x12\x18\n\x10max_frame_pixels\x18\x01 \x01(\x04\x12\x19\n\x11max_message_bytes\x18\x02 \x01(\x04\x12\x1f\n\x17max_targets_per_session\x18\x03 \x01(\r\x12\x13\n\x0bmax_targets\x18\x04 \x01(\r\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\r\x12\x1c\n\x14idle_timeout_seconds\x18\x06 \x01(\x01\"|\n\x0fGetInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12$\n\x05model\x18\x03 \x01(\x0b\x32\x15.gatrack.v1.ModelInfo\x12\"\n\x06limits\x18\x04 \x01(\x0b\x32\x12.gatrack.v1.Limits*\x9c\x01\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10PIXEL_FORMAT_BGR\x10\x01\x12\x14\n\x10PIXEL_FORMAT_RGB\x10\x02\x12\x15\n\x11PIXEL_FORMAT_GRAY\x10\x03\x12\x15\n\x11PIXEL_FORMAT_BGRA\x10\x04\x12\x15\n\x11PIXEL_FORMAT_RGBA\x10\x05*]\n\x0bTargetState\x12\x1c\n\x18TARGET_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15TARGET_STATE_TRACKING\x10\x01\x12\x15\n\x11TARGET_STATE_LOST\x10\x02*\xbb\x03\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45RROR_CODE_INVALID_INPUT\x10\x01\x12\x1c\n\x18\x45RROR_CODE_INVALID_FRAME\x10\x02\x12\x1a\n\x16\x45RROR_CODE_INVALID_BOX\x10\x03\x12\x1d\n\x19\x45RROR_CODE_UNKNOWN_TARGET\x10\x04\x12\x1d\n\x19\x45RROR_CODE_LIMIT_EXCEEDED\x10\x05\x12 \n\x1c\x45RROR_CODE_SESSION_NOT_FOUND\x10\x06\x12!\n\x1d\x45RROR_CODE_SESSION_SUPERSEDED\x10\x07\x12\x1a\n\x16\x45RROR_CODE_SERVER_FULL\x10\x08\x12!\n\x1d\x45RROR_CODE_SERVER_UNAVAILABLE\x10\t\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\n\x12\x1a\n\x16\x45RROR_CODE_UNSUPPORTED\x10\x0b\x12\x1e\n\x1a\x45RROR_CODE_UNAUTHENTICATED\x10\x0c\x12#\n\x1f\x45RROR_CODE_SESSION_INCOMPATIBLE\x10\r*Y\n\nStreamMode\x12\x1b\n\x17STREAM_MODE_UNSPECIFIED\x10\x00\x12\x18\n\x14STREAM_MODE_LOSSLESS\x10\x01\x12\x14\n\x10STREAM_MODE_LIVE\x10\x02\x32\xfc\x02\n\x07Tracker\x12Q\n\x0cStartSession\x12\x1f.gatrack.v1.StartSessionRequest\x1a .gatrack.v1.StartSessionResponse\x12@\n\x05Track\x12\x18.gatrack.v1.TrackRequest\x1a\x19.gatrack.v1.TrackResponse(\x01\x30\x01\x12K\n\nGetSession\x12\x1d.gatrack.v1.GetSessionRequest\x1a\x1e.gatrack.v1.GetSessionResponse\x12K\n\nEndSession\x12\x1d.gatrack.v1.EndSessionRequest\x1a\x1e.gatrack.v1.EndSessionResponse\x12\x42\n\x07GetInfo\x12\x1a.gatrack.v1.GetInfoRequest\x1a\x1b.gatrack.v1.GetInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gatrack/v1/tracker.proto\x12\ngatrack.v1\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"\x1d\n\x05Point\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\"R\n\x06Points\x12#\n\x08positive\x18\x01 \x03(\x0b\x32\x11.gatrack.v1.Point\x12#\n\x08negative\x18\x02 \x03(\x0b\x32\x11.gatrack.v1.Point\"5\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\r\"b\n\x08RawImage\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\'\n\x06\x66ormat\x18\x03 \x01(\x0e\x32\x17.gatrack.v1.PixelFormat\x12\x0e\n\x06pixels\x18\x04 \x01(\x0c\"\xc3\x01\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x16\n\ttimestamp\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\x07\x65ncoded\x18\x03 \x01(\x0cH\x00\x12#\n\x03raw\x18\x04 \x01(\x0b\x32\x14.gatrack.v1.RawImageH\x00\x12\x1f\n\x05\x65\x64its\x18\x05 \x03(\x0b\x32\x10.gatrack.v1.Edit\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x07 \x01(\x04\x42\x07\n\x05imageB\x0c\n\n_timestamp\"\x9d\x01\n\x04\x45\x64it\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12$\n\x03set\x18\x02 \x01(\x0b\x32\x15.gatrack.v1.SetTargetH\x00\x12&\n\x04move\x18\x03 \x01(\x0b\x32\x16.gatrack.v1.MoveTargetH\x00\x12*\n\x06remove\x18\x04 \x01(\x0b\x32\x18.gatrack.v1.RemoveTargetH\x00\x42\x08\n\x06\x61\x63tion\"{\n\tSetTarget\x12\x1e\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x0f.gatrack.v1.BoxH\x00\x12$\n\x06points\x18\x02 \x01(\x0b\x32\x12.gatrack.v1.PointsH\x00\x12 \n\x04mask\x18\x03 \x01(\x0b\x32\x10.gatrack.v1.MaskH\x00\x42\x06\n\x04mark\"/\n\nMoveTarget\x12!\n\x06\x63\x65nter\x18\x01 \x01(\x0b\x32\x11.gatrack.v1.Point\"\x0e\n\x0cRemoveTarget\"\x96\x01\n\x0cTargetResult\x12\x11\n\ttarget_id\x18\x01 \x01(\t\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.gatrack.v1.TargetState\x12\x1c\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x0f.gatrack.v1.Box\x12\r\n\x05score\x18\x04 \x01(\x02\x12\x1e\n\x04mask\x18\x05 \x01(\x0b\x32\x10.gatrack.v1.Mask\"8\n\x0b\x46rameResult\x12)\n\x07targets\x18\x01 \x03(\x0b\x32\x18.gatrack.v1.TargetResult\"B\n\nFrameError\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.gatrack.v1.ErrorCode\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x0e\n\x0c\x46rameDropped\"\xe3\x01\n\x0b\x46rameAnswer\x12\x10\n\x08\x66rame_id\x18\x01 \x01(\x03\x12\x16\n\ttimestamp\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x17.gatrack.v1.FrameResultH\x00\x12+\n\x07\x64ropped\x18\x04 \x01(\x0b\x32\x18.gatrack.v1.FrameDroppedH\x00\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x16.gatrack.v1.FrameErrorH\x00\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x42\t\n\x07outcomeB\x0c\n\n_timestamp\"y\n\x13StartSessionRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.gatrack.v1.Frame\x12\r\n\x05masks\x18\x02 \x01(\x08\x12\x13\n\x0brequest_key\x18\x03 \x01(\t\x12\x1c\n\x03\x62ox\x18\x04 \x01(\x0b\x32\x0f.gatrack.v1.Box\"S\n\x14StartSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\'\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswer\"v\n\nOpenStream\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.gatrack.v1.StreamMode\x12\r\n\x05\x63laim\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x0e\n\x06resume\x18\x05 \x01(\x08\"e\n\x0cTrackRequest\x12&\n\x04open\x18\x01 \x01(\x0b\x32\x16.gatrack.v1.OpenStreamH\x00\x12\"\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.gatrack.v1.FrameH\x00\x42\t\n\x07message\"\xcb\x01\n\rTrackResponse\x12)\n\x06opened\x18\x01 \x01(\x0b\x32\x17.gatrack.v1.SessionInfoH\x00\x12)\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswerH\x00\x12\x18\n\x10\x64urable_sequence\x18\x03 \x01(\x04\x12/\n\x0eunacknowledged\x18\x04 \x03(\x0b\x32\x17.gatrack.v1.FrameAnswer\x12\x0e\n\x06stored\x18\x05 \x01(\x08\x42\t\n\x07message\"\xaa\x01\n\x0bSessionInfo\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\x12\x16\n\x0e\x66rames_applied\x18\x04 \x01(\x04\x12,\n\x0blast_answer\x18\x05 \x01(\x0b\x32\x17.gatrack.v1.FrameAnswer\x12\x10\n\x08\x61ttached\x18\x06 \x01(\x08\x12\x10\n\x08sequence\x18\x07 \x01(\x04\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\">\n\x12GetSessionResponse\x12(\n\x07session\x18\x01 \x01(\x0b\x32\x17.gatrack.v1.SessionInfo\"6\n\x11\x45ndSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\"\x14\n\x12\x45ndSessionResponse\"\"\n\x0eGetInfoRequest\x12\x10\n\x08starting\x18\x01 \x01(\x08\"d\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0creports_loss\x18\x03 \x01(\x08\x12\r\n\x05masks\x18\x04 \x01(\x08\x12\x14\n\x0cpoint_starts\x18\x05 \x01(\x08\"\xa7\x01\n\x06Limits\x12\x18\n\x10max_frame_pixels\x18\x01 \x01(\x04\x12\x19\n\x11max_message_bytes\x18\x02 \x01(\x04\x12\x1f\n\x17max_targets_per_session\x18\x03 \x01(\r\x12\x13\n\x0bmax_targets\x18\x04 \x01(\r\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\r\x12\x1c\n\x14idle_timeout_seconds\x18\x06 \x01(\x01\"|\n\x0fGetInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12$\n\x05model\x18\x03 \x01(\x0b\x32\x15.gatrack.v1.ModelInfo\x12\"\n\x06limits\x18\x04 \x01(\x0b\x32\x12.gatrack.v1.Limits*\x9c\x01\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10PIXEL_FORMAT_BGR\x10\x01\x12\x14\n\x10PIXEL_FORMAT_RGB\x10\x02\x12\x15\n\x11PIXEL_FORMAT_GRAY\x10\x03\x12\x15\n\x11PIXEL_FORMAT_BGRA\x10\x04\x12\x15\n\x11PIXEL_FORMAT_RGBA\x10\x05*]\n\x0bTargetState\x12\x1c\n\x18TARGET_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15TARGET_STATE_TRACKING\x10\x01\x12\x15\n\x11TARGET_STATE_LOST\x10\x02*\xbb\x03\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45RROR_CODE_INVALID_INPUT\x10\x01\x12\x1c\n\x18\x45RROR_CODE_INVALID_FRAME\x10\x02\x12\x1a\n\x16\x45RROR_CODE_INVALID_BOX\x10\x03\x12\x1d\n\x19\x45RROR_CODE_UNKNOWN_TARGET\x10\x04\x12\x1d\n\x19\x45RROR_CODE_LIMIT_EXCEEDED\x10\x05\x12 \n\x1c\x45RROR_CODE_SESSION_NOT_FOUND\x10\x06\x12!\n\x1d\x45RROR_CODE_SESSION_SUPERSEDED\x10\x07\x12\x1a\n\x16\x45RROR_CODE_SERVER_FULL\x10\x08\x12!\n\x1d\x45RROR_CODE_SERVER_UNAVAILABLE\x10\t\x12\x17\n\x13\x45RROR_CODE_INTERNAL\x10\n\x12\x1a\n\x16\x45RROR_CODE_UNSUPPORTED\x10\x0b\x12\x1e\n\x1a\x45RROR_CODE_UNAUTHENTICATED\x10\x0c\x12#\n\x1f\x45RROR_CODE_SESSION_INCOMPATIBLE\x10\r*Y\n\nStreamMode\x12\x1b\n\x17STREAM_MODE_UNSPECIFIED\x10\x00\x12\x18\n\x14STREAM_MODE_LOSSLESS\x10\x01\x12\x14\n\x10STREAM_MODE_LIVE\x10\x02\x32\xfc\x02\n\x07Tracker\x12Q\n\x0cStartSession\x12\x1f.gatrack.v1.StartSessionRequest\x1a .gatrack.v1.StartSessionResponse\x12@\n\x05Track\x12\x18.gatrack.v1.TrackRequest\x1a\x19.gatrack.v1.TrackResponse(\x01\x30\x01\x12K\n\nGetSession\x12\x1d.gatrack.v1.GetSessionRequest\x1a\x1e.gatrack.v1.GetSessionResponse\x12K\n\nEndSession\x12\x1d.gatrack.v1.EndSessionRequest\x1a\x1e.gatrack.v1.EndSessionResponse\x12\x42\n\x07GetInfo\x12\x1a.gatrack.v1.GetInfoRequest\x1a\x1b.gatrack.v1.GetInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gatrack.v1.tracker_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PIXELFORMAT']._serialized_start=2841
-  _globals['_PIXELFORMAT']._serialized_end=2997
-  _globals['_TARGETSTATE']._serialized_start=2999
-  _globals['_TARGETSTATE']._serialized_end=3092
-  _globals['_ERRORCODE']._serialized_start=3095
-  _globals['_ERRORCODE']._serialized_end=3538
-  _globals['_STREAMMODE']._serialized_start=3540
-  _globals['_STREAMMODE']._serialized_end=3629
+  _globals['_PIXELFORMAT']._serialized_start=2871
+  _globals['_PIXELFORMAT']._serialized_end=3027
+  _globals['_TARGETSTATE']._serialized_start=3029
+  _globals['_TARGETSTATE']._serialized_end=3122
+  _globals['_ERRORCODE']._serialized_start=3125
+  _globals['_ERRORCODE']._serialized_end=3568
+  _globals['_STREAMMODE']._serialized_start=3570
+  _globals['_STREAMMODE']._serialized_end=3659
   _globals['_BOX']._serialized_start=40
   _globals['_BOX']._serialized_end=98
   _globals['_POINT']._serialized_start=100
@@ -70,33 +70,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FRAMEANSWER']._serialized_start=1214
   _globals['_FRAMEANSWER']._serialized_end=1441
   _globals['_STARTSESSIONREQUEST']._serialized_start=1443
-  _globals['_STARTSESSIONREQUEST']._serialized_end=1534
-  _globals['_STARTSESSIONRESPONSE']._serialized_start=1536
-  _globals['_STARTSESSIONRESPONSE']._serialized_end=1619
-  _globals['_OPENSTREAM']._serialized_start=1621
-  _globals['_OPENSTREAM']._serialized_end=1739
-  _globals['_TRACKREQUEST']._serialized_start=1741
-  _globals['_TRACKREQUEST']._serialized_end=1842
-  _globals['_TRACKRESPONSE']._serialized_start=1845
-  _globals['_TRACKRESPONSE']._serialized_end=2048
-  _globals['_SESSIONINFO']._serialized_start=2051
-  _globals['_SESSIONINFO']._serialized_end=2221
-  _globals['_GETSESSIONREQUEST']._serialized_start=2223
-  _globals['_GETSESSIONREQUEST']._serialized_end=2262
-  _globals['_GETSESSIONRESPONSE']._serialized_start=2264
-  _globals['_GETSESSIONRESPONSE']._serialized_end=2326
-  _globals['_ENDSESSIONREQUEST']._serialized_start=2328
-  _globals['_ENDSESSIONREQUEST']._serialized_end=2382
-  _globals['_ENDSESSIONRESPONSE']._serialized_start=2384
-  _globals['_ENDSESSIONRESPONSE']._serialized_end=2404
-  _globals['_GETINFOREQUEST']._serialized_start=2406
-  _globals['_GETINFOREQUEST']._serialized_end=2440
-  _globals['_MODELINFO']._serialized_start=2442
-  _globals['_MODELINFO']._serialized_end=2542
-  _globals['_LIMITS']._serialized_start=2545
-  _globals['_LIMITS']._serialized_end=2712
-  _globals['_GETINFORESPONSE']._serialized_start=2714
-  _globals['_GETINFORESPONSE']._serialized_end=2838
-  _globals['_TRACKER']._serialized_start=3632
-  _globals['_TRACKER']._serialized_end=4012
+  _globals['_STARTSESSIONREQUEST']._serialized_end=1564
+  _globals['_STARTSESSIONRESPONSE']._serialized_start=1566
+  _globals['_STARTSESSIONRESPONSE']._serialized_end=1649
+  _globals['_OPENSTREAM']._serialized_start=1651
+  _globals['_OPENSTREAM']._serialized_end=1769
+  _globals['_TRACKREQUEST']._serialized_start=1771
+  _globals['_TRACKREQUEST']._serialized_end=1872
+  _globals['_TRACKRESPONSE']._serialized_start=1875
+  _globals['_TRACKRESPONSE']._serialized_end=2078
+  _globals['_SESSIONINFO']._serialized_start=2081
+  _globals['_SESSIONINFO']._serialized_end=2251
+  _globals['_GETSESSIONREQUEST']._serialized_start=2253
+  _globals['_GETSESSIONREQUEST']._serialized_end=2292
+  _globals['_GETSESSIONRESPONSE']._serialized_start=2294
+  _globals['_GETSESSIONRESPONSE']._serialized_end=2356
+  _globals['_ENDSESSIONREQUEST']._serialized_start=2358
+  _globals['_ENDSESSIONREQUEST']._serialized_end=2412
+  _globals['_ENDSESSIONRESPONSE']._serialized_start=2414
+  _globals['_ENDSESSIONRESPONSE']._serialized_end=2434
+  _globals['_GETINFOREQUEST']._serialized_start=2436
+  _globals['_GETINFOREQUEST']._serialized_end=2470
+  _globals['_MODELINFO']._serialized_start=2472
+  _globals['_MODELINFO']._serialized_end=2572
+  _globals['_LIMITS']._serialized_start=2575
+  _globals['_LIMITS']._serialized_end=2742
+  _globals['_GETINFORESPONSE']._serialized_start=2744
+  _globals['_GETINFORESPONSE']._serialized_end=2868
+  _globals['_TRACKER']._serialized_start=3662
+  _globals['_TRACKER']._serialized_end=4042
 # @@protoc_insertion_point(module_scope)

@@ -219,14 +219,16 @@ class FrameAnswer(_message.Message):
     def __init__(self, frame_id: _Optional[int] = ..., timestamp: _Optional[float] = ..., result: _Optional[_Union[FrameResult, _Mapping]] = ..., dropped: _Optional[_Union[FrameDropped, _Mapping]] = ..., error: _Optional[_Union[FrameError, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class StartSessionRequest(_message.Message):
-    __slots__ = ("frame", "masks", "request_key")
+    __slots__ = ("frame", "masks", "request_key", "box")
     FRAME_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_KEY_FIELD_NUMBER: _ClassVar[int]
+    BOX_FIELD_NUMBER: _ClassVar[int]
     frame: Frame
     masks: bool
     request_key: str
-    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ..., masks: bool = ..., request_key: _Optional[str] = ...) -> None: ...
+    box: Box
+    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ..., masks: bool = ..., request_key: _Optional[str] = ..., box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
 
 class StartSessionResponse(_message.Message):
     __slots__ = ("session_id", "answer")

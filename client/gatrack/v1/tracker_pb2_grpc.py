@@ -88,9 +88,11 @@ class TrackerServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Track(self, request_iterator, context):
-        """Streams a session's frames. Send `open` first, then frames. The server sends `opened`, then
-        exactly one answer per frame, in order. The session outlives the stream, and a newer stream
-        for the same session ends this one with ERROR_CODE_SESSION_SUPERSEDED.
+        """Streams a session's frames, and gives exactly one answer per frame, in order. With the
+        session's id in the metadata "gatrack-session", send only frames and read only answers; the
+        stream is then lossless. Otherwise send `open` first, and read `opened` first.
+        The session outlives the stream. A newer stream for the same session ends this one with
+        ERROR_CODE_SESSION_SUPERSEDED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

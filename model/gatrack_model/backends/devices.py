@@ -1,25 +1,46 @@
-"""Choosing the device that a network runs on."""
+"""Choosing the device that a network runs on, without PyTorch where the answer is the CPU."""
 
 import ctypes
 import re
 import sys
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from gatrack._extras import require
 from gatrack.errors import ConfigurationError
 
 if TYPE_CHECKING:
     import torch
 
 
+def has_nvidia_gpu() -> bool:
+    """Whether the driver is there, and offers this process a GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    # Both give 0 on success.
+    return (
+        not (driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) and count.value > 0
+    )
+
+
 def check_device(name: str) -> None:
-    """Refuses what can be refused without torch, which is slow to load."""
+    """Refuses what can be refused without PyTorch, which is slow to load."""
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise ConfigurationError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
-    if name.startswith("cuda") and sys.platform == "linux":
-        try:
-            ctypes.CDLL("libcuda.so.1")
-        except OSError:
-            raise _missing(name, "there is no NVIDIA driver, and so no CUDA GPU") from None
+    if name.startswith("cuda"):
+        if not has_nvidia_gpu():
+            raise _missing(name, "no NVIDIA driver offers a CUDA GPU")
+        require("torch", "a GPU", "cuda")
+
+
+def is_cpu(name: str) -> bool:
+    check_device(name)
+    if name == "cpu" or not (has_nvidia_gpu() and find_spec("torch")):
+        return True
+    return choose_device(name).type == "cpu"
 
 
 def choose_device(name: str) -> "torch.device":
@@ -35,6 +56,14 @@ def choose_device(name: str) -> "torch.device":
         gpus = f"{count} CUDA GPU{'' if count == 1 else 's'}"
         raise _missing(name, f"PyTorch {torch.__version__} sees {gpus}")
     return torch.device("cuda", index)
+
+
+def use_exact_convolutions(device: "torch.device") -> None:
+    """TF32, cuDNN's default, rounds coarsely enough for the batch size to show in boxes."""
+    import torch
+
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False
 
 
 def _missing(name: str, reason: str) -> ConfigurationError:

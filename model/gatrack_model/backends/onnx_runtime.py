@@ -1,34 +1,89 @@
-"""The functions of `steps` on ONNX Runtime, which is faster on a CPU than eager PyTorch."""
+"""`fast` on a CPU, in ONNX Runtime. It is faster there than PyTorch, and a hundredth the size."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
-import torch
-from torch import Tensor
 
-from gatrack_model.networks.fast.network import FastNetwork
+from gatrack._settings import TrackingSettings
+from gatrack_model.backends.backend import Backend, Parked, blank_start, parked
+from gatrack_model.formats.model_file import Arrays, ModelFile
+from gatrack_model.tracking.frame_tracker import Array, Found, Model, Nodes, Start, Step
 
 GRAPHS = Path(__file__).parent / "graphs"
+_BATCH_PER_LANE = 4
 
 
-class CpuGraph:
-    """A graph names its weights but does not hold them, so one serves every model file."""
+class OnnxBackend(Backend):
+    """A slot holds arrays that never change, so a commit or a read copies nothing."""
 
-    def __init__(self, name: str, network: FastNetwork) -> None:
-        graph = (GRAPHS / f"{name}.onnx").read_bytes()
+    device = "cpu"
+
+    def __init__(self, model: Model, file: ModelFile, settings: TrackingSettings) -> None:
+        # The operators are too small to share between cores, so each core runs a batch of its own.
+        self.lanes, self.max_batch = settings.threads, settings.max_batch or _BATCH_PER_LANE
+        needs = json.loads((GRAPHS / "constants.json").read_bytes())
+        weights = file.fitted({name: tuple(shape) for name, shape in needs["weights"].items()})
+        constants = {f"network.{name}": weight for name, weight in weights.items()}
+        constants |= {f"thresholds.{n}": np.array(v) for n, v in asdict(model.thresholds).items()}
+        self._start, self._step = (_Graph(n, constants, needs[n]) for n in ("start", "step"))
+        [example] = self.start(blank_start(model, 1)).nodes
+        super().__init__(model, example, settings)
+        self._cache: dict[int, Nodes] = {self.scratch: example}
+        self._staged: dict[int, Array] = {}
+
+    def start(self, batch: Start) -> Found:
+        marked = (prompt.box for prompt in batch.prompts if prompt.box)
+        boxes = np.array([(*box.center, box.width, box.height, 1) for box in marked], np.float32)
+        rows = zip(*self._start(batch.crops, np.ascontiguousarray(boxes[:, :4])), strict=True)
+        # A view would keep its whole batch in memory.
+        return Found(boxes, [], [{"template": t.copy(), "experience": e.copy()} for t, e in rows])
+
+    def step(self, batch: Step) -> Found:
+        nodes = [self._cache[slot] for slot in batch.slots]
+        cached = (_rows([each[part] for each in nodes]) for part in ("template", "experience"))
+        boxes, experience = self._step(batch.crops, batch.priors, *cached)
+        for slot, row in zip(batch.slots, experience, strict=True):
+            self._staged[slot] = row.copy()
+        return Found(boxes, [], [])
+
+    def commit(self, slots: list[int]) -> None:
+        for slot in slots:
+            self._cache[slot] = self._cache[slot] | {"experience": self._staged.pop(slot)}
+
+    def read(self, slots: dict[str, int]) -> Parked:
+        return parked({name: self._cache[slot] for name, slot in slots.items()})
+
+    def write(self, slots: dict[str, int], nodes: Parked) -> None:
+        for name, parts in nodes.result().items():
+            self._cache[slots[name]] = {n: np.asarray(p, np.float32) for n, p in parts.items()}
+
+    def close(self) -> None:
+        self._cache.clear()
+        self._staged.clear()
+
+
+class _Graph:
+    """It names its weights and thresholds but holds none, so one serves every model file."""
+
+    def __init__(self, name: str, constants: Arrays, used: list[str]) -> None:
         options = onnxruntime.SessionOptions()
-        # The operators are too small to share between cores, so each core runs its own batch.
         options.intra_op_num_threads = 1
-        # The runtime refuses weights that the graph does not name.
-        self._weights = {
-            label: onnxruntime.OrtValue.ortvalue_from_numpy(weight.numpy())
-            for key, weight in network.state_dict().items()
-            if (label := f"network.{key}").encode() in graph
-        }
-        options.add_external_initializers(list(self._weights), list(self._weights.values()))
+        self._constants = [
+            onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(constants[label], np.float32))
+            for label in used
+        ]
+        options.add_external_initializers(used, self._constants)
+        graph = (GRAPHS / f"{name}.onnx").read_bytes()
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]
 
-    def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        feed = {name: tensor.numpy() for name, tensor in zip(self._inputs, tensors, strict=True)}
-        return tuple(map(torch.from_numpy, self._session.run(None, feed)))
+    def __call__(self, *arrays: Array) -> list[Array]:
+        outputs: list[Array] = self._session.run(None, dict(zip(self._inputs, arrays, strict=True)))
+        return outputs
+
+
+def _rows(arrays: list[Array]) -> Array:
+    return arrays[0][None] if len(arrays) == 1 else np.array(arrays)

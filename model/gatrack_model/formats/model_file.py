@@ -1,4 +1,4 @@
-"""Model files: safetensors, with the format version, a checksum and provenance in the metadata.
+"""Model files: safetensors, with the design, thresholds, a checksum and provenance as metadata.
 
 This module imports no torch, so that a bad file is refused at once.
 """
@@ -17,12 +17,24 @@ from safetensors.numpy import save
 from gatrack.errors import ModelFileError
 from gatrack_model.formats.designs import Design, parse_design
 from gatrack_model.formats.files import replacing
+from gatrack_model.formats.thresholds import Thresholds, default_thresholds, parse_thresholds
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DEFAULT_MODEL = "fast"
 _DEFAULT_PATH = Path(__file__).parents[1] / "weights" / "fast.safetensors"
 # Version 1 held the graphs for the CPU runtime, which now come with the package.
 _GRAPH_PREFIX = "onnx/"
+# Version 1 files lack these parts. They have no effect while their outputs are zero.
+_ADDED_IN_VERSION_2 = (
+    "recall.",
+    "from_recall.",
+    "detail_to_appearance.",
+    "content_to_appearance.",
+    "appearance_norm.",
+    "to_corner_evidence.",
+    "corners.",
+)
+_MOST_FAULTS_NAMED = 5
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -32,18 +44,52 @@ class ModelFile:
     name: str
     digest: str
     design: Design
+    thresholds: Thresholds
     weights: Arrays
     format_version: int
     provenance: dict[str, Any]
 
+    def fitted(self, shapes: dict[str, tuple[int, ...]], fresh: Arrays | None = None) -> Arrays:
+        """Its weights, if they are those of a network with these shapes.
+
+        What version 1 lacks is zero, or comes from the `fresh` weights of an untrained network.
+        """
+        given = dict(self.weights)
+        if self.format_version == 1:
+            for name in (name for name in shapes if name.startswith(_ADDED_IN_VERSION_2)):
+                given[name] = fresh[name] if fresh else np.zeros(shapes[name], np.float32)
+        faults = [f"{name} is missing" for name in shapes if name not in given]
+        for name, weight in given.items():
+            if name not in shapes:
+                faults.append(f"{name} is not part of it")
+            elif weight.shape != shapes[name]:
+                faults.append(f"{name} has the shape {weight.shape}, not {shapes[name]}")
+            elif not np.isfinite(weight).all():
+                faults.append(f"{name} holds NaN or infinity")
+            elif name.endswith("running_var") and (weight < 0).any():
+                faults.append(f"{name} holds a negative variance")
+        if faults:
+            rest = len(faults) - _MOST_FAULTS_NAMED
+            named = faults[:_MOST_FAULTS_NAMED] + [f"and {rest} more"] * (rest > 0)
+            raise ModelFileError(
+                f"{self.name} does not fit the {self.design.family} network: {'; '.join(named)}"
+            )
+        return given
+
 
 def write_model_file(
-    path: Path, design: Design, weights: Arrays, provenance: dict[str, Any]
+    path: Path,
+    design: Design,
+    weights: Arrays,
+    provenance: dict[str, Any],
+    thresholds: Thresholds | None = None,
 ) -> None:
+    """Without `thresholds`, it holds its family's defaults."""
     tensors = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "config": asdict(design),
+        "thresholds": asdict(thresholds or default_thresholds(design)),
         "digest": digest_of(tensors),
         "provenance": provenance,
     }
@@ -72,6 +118,7 @@ def read_model_file(model: str) -> ModelFile:
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         design, digest = parse_design(description["config"]), description["digest"]
+        thresholds = parse_thresholds(design, description.get("thresholds", {}))
         provenance = description["provenance"]
     except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is damaged, or is not a model file: {error}") from error
@@ -79,7 +126,7 @@ def read_model_file(model: str) -> ModelFile:
         raise ModelFileError(f"{path} is damaged: its tensors do not match their checksum")
     weights = {name: tensors[name] for name in names if not name.startswith(_GRAPH_PREFIX)}
     name = model if model == DEFAULT_MODEL else path.name
-    return ModelFile(name, digest, design, weights, version, provenance)
+    return ModelFile(name, digest, design, thresholds, weights, version, provenance)
 
 
 def digest_of(tensors: Arrays) -> str:

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from importlib.util import find_spec
 from pathlib import Path
 
-from gatrack.errors import ConfigurationError, ModelFileError
+from gatrack._extras import require
+from gatrack.errors import ModelFileError
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
@@ -56,5 +56,5 @@ def _check_config(path: Path, model: str) -> None:
 
 
 def _require_libraries() -> None:
-    if find_spec("transformers") is None:
-        raise ConfigurationError('SAM 2.1 needs transformers; run: pip install "gatrack[accurate]"')
+    for module in "torch", "transformers":
+        require(module, "SAM 2.1", "accurate")

@@ -1,25 +1,18 @@
 """From a design to its network, and a file's weights into it."""
 
-import numpy as np
+from pathlib import Path
+from typing import Any, cast
+
 import torch
 from torch import nn
 
-from gatrack.errors import ModelFileError
 from gatrack_model.formats.designs import CgacdDesign, Design, SiamGatDesign
 from gatrack_model.formats.model_file import Arrays, ModelFile
+from gatrack_model.formats.thresholds import AccurateThresholds, FastThresholds, Thresholds
 from gatrack_model.networks.fast.ablations import build_fast
-
-# Version 1 files lack these parts. Fresh ones have no effect, since their outputs start at zero.
-_ADDED_IN_VERSION_2 = (
-    "recall.",
-    "from_recall.",
-    "detail_to_appearance.",
-    "content_to_appearance.",
-    "appearance_norm.",
-    "to_corner_evidence.",
-    "corners.",
-)
-_MOST_FAULTS_NAMED = 5
+from gatrack_model.networks.fast.model import FastModel
+from gatrack_model.networks.model import Network
+from gatrack_model.networks.published.model import PaperModel
 
 
 def build_network(design: Design) -> nn.Module:
@@ -41,6 +34,21 @@ def load_network(file: ModelFile) -> nn.Module:
     return network.requires_grad_(False).eval()
 
 
+def load_model(
+    weights: ModelFile | Path, thresholds: Thresholds, device: torch.device, half: bool | None
+) -> Network:
+    """Ready for the backend. Only `accurate` has a use for half precision on a CPU."""
+    if isinstance(thresholds, AccurateThresholds):
+        from gatrack_model.networks.accurate.model import load_accurate
+
+        return load_accurate(cast(Path, weights), thresholds, device, half)
+    network: Any = load_network(cast(ModelFile, weights))
+    half = bool(half) and device.type != "cpu"
+    if isinstance(thresholds, FastThresholds):
+        return FastModel(network, thresholds, device, half)
+    return PaperModel(network, thresholds, device, half)
+
+
 def weights_of(network: nn.Module) -> Arrays:
     """Without the counters of batch normalisation, which nothing reads."""
     tensors = network.state_dict().items()
@@ -49,23 +57,6 @@ def weights_of(network: nn.Module) -> Arrays:
 
 def load_weights(network: nn.Module, file: ModelFile) -> None:
     """`network` must be untrained. Any tensor that does not fit is refused by name."""
-    needed, given = weights_of(network), file.weights
-    if file.format_version == 1:
-        given = given | {n: needed[n] for n in needed if n.startswith(_ADDED_IN_VERSION_2)}
-    faults = [f"{name} is missing" for name in needed if name not in given]
-    for name, weight in given.items():
-        if name not in needed:
-            faults.append(f"{name} is not part of it")
-        elif weight.shape != needed[name].shape:
-            faults.append(f"{name} has the shape {weight.shape}, not {needed[name].shape}")
-        elif not np.isfinite(weight).all():
-            faults.append(f"{name} holds NaN or infinity")
-        elif name.endswith("running_var") and (weight < 0).any():
-            faults.append(f"{name} holds a negative variance")
-    if faults:
-        rest = len(faults) - _MOST_FAULTS_NAMED
-        named = faults[:_MOST_FAULTS_NAMED] + [f"and {rest} more"] * (rest > 0)
-        raise ModelFileError(
-            f"{file.name} does not fit the {file.design.family} network: {'; '.join(named)}"
-        )
-    network.load_state_dict({n: torch.from_numpy(w) for n, w in given.items()}, strict=False)
+    fresh = weights_of(network)
+    weights = file.fitted({name: weight.shape for name, weight in fresh.items()}, fresh)
+    network.load_state_dict({n: torch.from_numpy(w) for n, w in weights.items()}, strict=False)

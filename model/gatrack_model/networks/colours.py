@@ -10,7 +10,6 @@ from torch.nn import functional
 
 _LEVELS = 6
 COLOURS = _LEVELS**3
-_RATE = 0.1
 
 
 def of_masks(crops: Tensor, logits: Tensor) -> Tensor:
@@ -34,9 +33,9 @@ def first_record(seen: Tensor) -> Tensor:
     return torch.stack([seen, seen], -2)
 
 
-def updated(record: Tensor, seen: Tensor, wanted: Tensor) -> Tensor:
+def updated(record: Tensor, seen: Tensor, rates: Tensor) -> Tensor:
     marked, average = record.unbind(-2)
-    return torch.stack([marked, average.lerp(seen, _RATE * wanted[..., None])], -2)
+    return torch.stack([marked, average.lerp(seen, rates[..., None])], -2)
 
 
 def likeness(record: Tensor, seen: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Square windows of a frame, and resampling them to the network's input size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths
 from gatrack.video import Pixels
+
+Length = TypeVar("Length", float, NDArray[Any])
 
 IMAGENET_MEAN_BGR = (103.53, 116.28, 123.675)
 IMAGENET_STD_BGR = (57.375, 57.12, 58.395)
@@ -46,18 +50,17 @@ class Window:
         """By how much a frame is shrunk for this window, before it is resampled."""
         return 1 << max(math.ceil(math.log2(self.side / self.crop_size)) - 1, 0)
 
-    @property
-    def last_row(self) -> float:
-        """How far down a frame `cut` reads."""
-        return self.center.y + self.side / 2 + 2 / self.zoom + 2
-
     def cut(
-        self, frame: Pixels, padding: tuple[int, ...] = PADDING_BGR, reduction: int = 1
+        self,
+        frame: Pixels,
+        padding: tuple[int, ...] = PADDING_BGR,
+        reduction: int = 1,
+        out: Pixels | None = None,
     ) -> Pixels:
         """`frame` is `reduction` times smaller than the one that the window lies in."""
-        (left, top), zoom = self.corner, self.zoom
-        matrix = np.array([[zoom * reduction, 0, -left * zoom], [0, zoom * reduction, -top * zoom]])
-        return warp(frame, matrix, self.crop_size, padding)
+        (x, y), middle, zoom = self.center, self.crop_size / 2, self.crop_size / self.side
+        matrix = (zoom * reduction, 0, middle - x * zoom), (0, zoom * reduction, middle - y * zoom)
+        return warp(frame, matrix, self.crop_size, padding, out)
 
     def paste(self, logits: NDArray[np.float32], box: Box, width: int, height: int) -> RunLengths:
         """The frame's mask inside `box`, from logits that cover this window."""
@@ -75,21 +78,23 @@ class Window:
         )
 
 
-def search_side(width: float, height: float) -> float:
+def search_side(width: Length, height: Length) -> Length:
     """The side of the window around a target: four times its size, if it is square."""
     margin = (width + height) / 2
-    return 2 * math.sqrt((width + margin) * (height + margin))
+    side: Length = 2 * ((width + margin) * (height + margin)) ** 0.5
+    return side
 
 
 def warp(
     image: Pixels,
-    matrix: NDArray[np.float64],
+    matrix: NDArray[np.float64] | Sequence[Sequence[float]],
     size: int,
     padding: tuple[int, ...] = PADDING_BGR,
+    out: Pixels | None = None,
 ) -> Pixels:
     """Resample `image` to a square through a 2x3 matrix from image to crop coordinates."""
     # Plain floats, since NumPy's cost for each call would be as much as the resampling's.
-    (a, b, x), (c, d, y) = matrix.tolist()
+    (a, b, x), (c, d, y) = matrix.tolist() if isinstance(matrix, np.ndarray) else matrix
     determinant = a * d - b * c
     zoom = math.sqrt(abs(determinant))
     source: cv2.typing.MatLike = image
@@ -110,7 +115,7 @@ def warp(
                 a, b, c, d, zoom = 2 * a, 2 * b, 2 * c, 2 * d, 2 * zoom
     # OpenCV puts a pixel's centre at its index; ours is half a pixel further.
     indexed = np.array([[a, b, x + (a + b) / 2 - 0.5], [c, d, y + (c + d) / 2 - 0.5]])
-    return np.asarray(cv2.warpAffine(source, indexed, (size, size), borderValue=padding), np.uint8)
+    return np.asarray(cv2.warpAffine(source, indexed, (size, size), out, borderValue=padding))
 
 
 def _span(places: list[float], margin: float, limit: int) -> tuple[int, int]:

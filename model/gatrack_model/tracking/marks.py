@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gatrack.geometry import Box, Point
+from gatrack.errors import InvalidBoxError
+from gatrack.geometry import Box, FrameSize, Point
 from gatrack.masks import RunLengths
 from gatrack.video import Pixels
 from gatrack_model.tracking.crops import Window
-from gatrack_model.tracking.motion import FrameSize, Steering
 
 # Each view of a click is this much closer than the one before, down to this side in pixels.
 _ZOOM_STEP = 2.5
 _MIN_VIEW_SIDE = 64
-# People click on an object far more often than on one of its parts, which closer views favour.
-_CLOSER_VIEW_PENALTY = 0.05
 _CLICK_REACH_CELLS = 3
 
 
@@ -43,35 +41,37 @@ class Mark:
     clicks: tuple[Click, ...] = ()
     mask: RunLengths | None = None
 
-    def views(self, frame: FrameSize, rules: Steering) -> list[Window]:
-        """The one window around the box; or, as a click has no size, a wide one and closer ones."""
-        if self.box:
-            return [rules.first_window(self.box, frame)]
+    def views(self, frame: FrameSize, crop_size: int) -> list[Window]:
+        """For clicks, which have no size: a window on the whole frame, and closer ones."""
         # The margin keeps an object that the frame cuts off from looking cut off by the view.
         side = 1.06 * max(frame)
-        views = [Window(Point(frame.width / 2, frame.height / 2), side, rules.crop_size)]
+        views = [Window(Point(frame.width / 2, frame.height / 2), side, crop_size)]
         points = np.array(self._positives())
         span = Box.from_xyxy(*points.min(0), *points.max(0))
         while (side := side / _ZOOM_STEP) >= max(_MIN_VIEW_SIDE, 1.5 * max(span[2:])):
-            views.append(Window(span.center, side, rules.crop_size))
+            views.append(Window(span.center, side, crop_size))
         return views
 
-    def sized(self, findings: list[tuple[Box, float]]) -> "Mark":
-        """These clicks with the best of the boxes, in frame pixels, that their views found."""
-        merits = [score - _CLOSER_VIEW_PENALTY * i for i, (_, score) in enumerate(findings)]
+    def sized(self, name: str, findings: list[tuple[Box, float]], penalty: float) -> "Mark":
+        """These clicks with the best box that their views found. Each closer one pays `penalty`."""
+        if not (findings := [(box, score) for box, score in findings if box.area]):
+            raise InvalidBoxError(f"target {name!r}: no object was found at its points; try a box")
+        merits = [score - penalty * i for i, (_, score) in enumerate(findings)]
         best = findings[int(np.argmax(merits))][0]
         points = np.array([*np.reshape(best.xyxy, (2, 2)), *self._positives()])
         return replace(self, box=Box.from_xyxy(*points.min(0), *points.max(0)))
 
-    def missed_click(self, view: Window, logits: NDArray[np.float32]) -> Point | None:
-        """A click on the object that lies more than a few cells from the view's mask."""
+    def check_clicks(self, name: str, view: Window, logits: NDArray[np.float32]) -> None:
+        """Raises if a click on the object lies more than a few cells from the view's mask."""
         cells = np.argwhere(logits > 0)[:, ::-1] + 0.5
         pixels = np.add(view.corner, cells * (view.side / len(logits)))
         reach = _CLICK_REACH_CELLS * view.side / len(logits)
         for point in self._positives():
             if not (np.abs(pixels - point).max(1) <= reach).any():
-                return point
-        return None
+                raise InvalidBoxError(
+                    f"target {name!r}: no one object was found under its points, as "
+                    f"({point.x:g}, {point.y:g}) is left out; try other points, or a box"
+                )
 
     def _positives(self) -> list[Point]:
         return [click.position for click in self.clicks if click.on_object]

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, default_collate
 from gatrack.geometry import Box, Point
 from gatrack.video import read_image
 from gatrack_model.tracking.crops import search_side, warp
-from gatrack_model.tracking.steering import TEMPLATE_SIZE
+from gatrack_model.tracking.published import TEMPLATE_SIZE
 from gatrack_model.training.distributed import SINGLE_PROCESS, World
 from gatrack_model.training.recipe import PaperRecipe
 from gatrack_model.training.scenes import pick

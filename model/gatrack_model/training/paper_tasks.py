@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gatrack_model.networks.published import cgacd, siamgat
-from gatrack_model.networks.published.tracker import PaperNetwork, at_peak, cell_positions
+from gatrack_model.networks.published.model import PaperNetwork, at_peak, cell_positions
 from gatrack_model.training.distributed import World
 from gatrack_model.training.objective import overlaps
 from gatrack_model.training.pairs import PairBatches, Pairs
@@ -36,7 +36,7 @@ class PaperTask(TrainingTask):
         self._recipe = recipe
         self._epoch = 0
         self.network = network
-        self.batches = PairBatches(recipe, network.steering.crop_size, cache, world)
+        self.batches = PairBatches(recipe, network.crop_size, cache, world)
         self.fingerprint = self.batches.fingerprint
 
     def optimisers(self) -> list[torch.optim.Optimizer]:

@@ -1,114 +1,192 @@
-"""Batching across sessions, with no timer: a free lane of the device takes whatever is ready."""
+"""The threads that work on frames, and batch their crops across sessions.
+
+A frame's work is a generator that yields crops and is sent the network's answers. Any thread may
+take it a step further, or run a batch, so a lone frame never waits for another thread to wake.
+There is no timer: a free lane of the backend takes what is ready.
+"""
 
 import asyncio
+import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
-Job = TypeVar("Job")
-Output = TypeVar("Output")
+from gatrack_model.backends.backend import Backend, joined, part
+from gatrack_model.tracking.frame_tracker import Found, Job, Start, Step
 
-
-@dataclass(eq=False)
-class _Request(Generic[Job, Output]):
-    """One frame's jobs, which may be spread over several batches."""
-
-    jobs: deque[tuple[int, Job]]
-    done: asyncio.Future[list[Output]]
-    size: int
-    outputs: dict[int, Output] = field(default_factory=dict)
-    arrived: float = field(default_factory=time.perf_counter)
+T = TypeVar("T")
+Observer = Callable[[Start | Step, float, float], None]
+"""It gets each batch, the longest wait of its crops and its running time."""
 
 
-class Lanes:
-    """How many batches the device can run at once. Batchers that share them take turns."""
+@dataclass(eq=False, slots=True)
+class _Frame:
+    job: Job[Any]
+    done: asyncio.Future[Any]
+    """Once it is cancelled, the frame's crops that have not begun never do."""
+    since: float
+    failed: bool = False
+    request: Any = None
+    """Its crops, which may be spread over several batches."""
+    taken: int = 0
+    answers: dict[int, Found] = field(default_factory=dict)
+    answered: int = 0
 
-    def __init__(self, count: int) -> None:
-        self.free = count
-        self._turns = asyncio.Semaphore(count)
-
-    async def take(self) -> None:
-        await self._turns.acquire()
-        self.free -= 1
-
-    def release(self) -> None:
-        self.free += 1
-        self._turns.release()
+    @property
+    def given_up(self) -> bool:
+        return self.failed or self.done.cancelled()
 
 
-class Batcher(Generic[Job, Output]):
-    """Takes one job from each waiting request in turn, so a large one starves no small one."""
+class _Share(NamedTuple):
+    """The rows of a frame's request that one batch has."""
 
-    def __init__(
-        self,
-        run_batch: Callable[[list[Job]], Awaitable[list[Output]]],
-        max_batch: int,
-        lanes: Lanes,
-        observe: Callable[[int, float, float], None],
-    ) -> None:
-        """`observe` gets each batch's size, its longest wait and its running time."""
-        self._run_batch = run_batch
-        self._max_batch = max_batch
-        self._lanes = lanes
+    frame: _Frame
+    request: Any
+    rows: slice
+
+
+class Batcher:
+    def __init__(self, backend: Backend, threads: int, observe: Observer) -> None:
+        self._backend = backend
         self._observe = observe
-        self._waiting: deque[_Request[Job, Output]] = deque()
-        self._ready = asyncio.Event()
+        self._changed = threading.Condition(threading.Lock())
+        self._new: deque[_Frame] = deque()
+        self._waiting: dict[type, deque[_Frame]] = {Start: deque(), Step: deque()}
+        self._running: list[list[_Share]] = []
+        self._answered: deque[_Frame] = deque()
+        self._closed = False
+        # With one to spare, a frame that is slow to decode never holds up the network.
+        count = max(threads, backend.lanes) + 1
+        self._threads = [threading.Thread(target=self._work, name="gatrack") for _ in range(count)]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
 
     @property
     def depth(self) -> int:
-        return sum(len(request.jobs) for request in tuple(self._waiting))
+        """How many crops wait for the network."""
+        with self._changed:
+            return sum(map(_crops_left, self._waiting.values()))
 
-    async def submit(self, jobs: list[Job]) -> list[Output]:
-        """The jobs' outputs, in order. If cancelled, the jobs that have not begun never do."""
-        if not jobs:
-            return []
-        request = _Request[Job, Output](deque(enumerate(jobs)), asyncio.Future(), len(jobs))
-        self._waiting.append(request)
-        self._ready.set()
+    def submit(self, job: Job[T]) -> asyncio.Future[T]:
+        """Gives what the job returns or raises, or the error of a batch that held its crops."""
+        frame = _Frame(job, asyncio.get_running_loop().create_future(), time.perf_counter())
+        with self._changed:
+            self._new.append(frame)
+            self._changed.notify()
+        return frame.done
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                while not self._closed and not (work := self._next()):
+                    self._changed.wait()
+                if self._closed or not work:
+                    return
+                can_batch = any(self._waiting.values()) and self._has_free_lane()
+                if self._answered or self._new or can_batch:
+                    self._changed.notify()
+            work()
+            del work  # It would keep its frames in memory through the wait.
+
+    def _next(self) -> Callable[[], None] | None:
+        """Frames that have their answers come first, then full batches, then the oldest work."""
+        if self._answered:
+            return partial(self._advance, self._answered.popleft())
+        backend = self._backend
+        # Frames are decoded only a little ahead, since their pixels outweigh all other state.
+        ahead = sum(map(len, self._waiting.values())) < (backend.lanes + 1) * backend.max_batch
+        new = self._new[0] if self._new and ahead else None
+        for kind, waiting in self._waiting.items() if self._has_free_lane() else ():
+            if waiting and (
+                not new or waiting[0].since < new.since or _crops_left(waiting) >= backend.max_batch
+            ):
+                if not (batch := self._take(waiting)):
+                    return self._next()
+                self._waiting[kind] = self._waiting.pop(kind)  # Starts and steps take turns.
+                self._running.append(batch)
+                return partial(self._run, batch)
+        return partial(self._advance, self._new.popleft()) if new else None
+
+    def _has_free_lane(self) -> bool:
+        # The slots of a frame that was given up may have a new owner, whose step must come later.
+        return len(self._running) < self._backend.lanes and not any(
+            share.frame.given_up for batch in self._running for share in batch
+        )
+
+    def _take(self, waiting: deque[_Frame]) -> list[_Share]:
+        """One crop from each frame in turn, so a large frame starves no small one."""
+        # As much is left for each other free lane.
+        free_lanes = self._backend.lanes - len(self._running)
+        room = min(-(-_crops_left(waiting) // free_lanes), self._backend.max_batch)
+        firsts: dict[_Frame, int] = {}
+        while waiting and room:
+            if not (frame := waiting.popleft()).given_up:
+                firsts.setdefault(frame, frame.taken)
+                frame.taken, room = frame.taken + 1, room - 1
+                if frame.taken < len(frame.request.crops):
+                    waiting.append(frame)
+        return [_Share(f, f.request, slice(first, f.taken)) for f, first in firsts.items()]
+
+    def _advance(self, frame: _Frame) -> None:
+        """Up to its next crops, or its end."""
+        if frame.given_up:
+            return
         try:
-            return await request.done
-        finally:
-            request.jobs.clear()
+            if frame.request is None:
+                request = next(frame.job)
+            else:
+                request = frame.job.send(joined([frame.answers[n] for n in sorted(frame.answers)]))
+        except StopIteration as end:
+            _settle(frame.done, frame.done.set_result, end.value)
+        except Exception as error:
+            _settle(frame.done, frame.done.set_exception, error)
+        else:
+            frame.request, frame.since = request, time.perf_counter()
+            frame.answers, frame.taken, frame.answered = {}, 0, 0
+            with self._changed:
+                self._waiting[type(request)].append(frame)
 
-    async def run(self) -> None:
-        """Serve until cancelled. A failure of the device is fatal, and comes out here."""
-        async with asyncio.TaskGroup() as running:
-            while True:
-                await self._ready.wait()
-                await self._lanes.take()
-                if batch := self._take(self._share()):
-                    running.create_task(self._run(batch))
-                else:
-                    self._lanes.release()
-
-    async def _run(self, batch: list[tuple[_Request[Job, Output], int, Job]]) -> None:
+    def _run(self, batch: list[_Share]) -> None:
         began = time.perf_counter()
-        outputs = await self._run_batch([job for _, _, job in batch])
-        self._lanes.release()
-        waited = began - min(owner.arrived for owner, _, _ in batch)
-        self._observe(len(batch), waited, time.perf_counter() - began)
-        for (owner, index, _), output in zip(batch, outputs, strict=True):
-            owner.outputs[index] = output
-            if len(owner.outputs) == owner.size and not owner.done.done():
-                owner.done.set_result([owner.outputs[n] for n in range(owner.size)])
+        try:
+            request = joined([part(share.request, share.rows) for share in batch])
+            found = self._backend.run(request)
+        except Exception as error:
+            with self._changed:
+                self._running.remove(batch)
+                for frame, _, _ in batch:
+                    frame.failed = True
+                    _settle(frame.done, frame.done.set_exception, error)
+            return
+        waited_s = began - min([share.frame.since for share in batch])
+        self._observe(request, waited_s, time.perf_counter() - began)
+        with self._changed:
+            self._running.remove(batch)
+            first = 0
+            for frame, _, rows in batch:
+                count = rows.stop - rows.start
+                frame.answers[rows.start] = part(found, slice(first, first := first + count))
+                frame.answered += count
+                if frame.answered == len(frame.request.crops):
+                    self._answered.append(frame)
 
-    def _share(self) -> int:
-        """The size of the next batch, which leaves as much for each other free lane."""
-        lanes = self._lanes.free + 1
-        ready = sum(len(request.jobs) for request in islice(self._waiting, lanes * self._max_batch))
-        return min(max(-(-ready // lanes), 1), self._max_batch)
 
-    def _take(self, size: int) -> list[tuple[_Request[Job, Output], int, Job]]:
-        batch: list[tuple[_Request[Job, Output], int, Job]] = []
-        while self._waiting and len(batch) < size:
-            request = self._waiting.popleft()
-            if request.jobs and not request.done.cancelled():
-                batch.append((request, *request.jobs.popleft()))
-                if request.jobs:
-                    self._waiting.append(request)
-        if not self._waiting:
-            self._ready.clear()
-        return batch
+def _crops_left(frames: deque[_Frame]) -> int:
+    return sum([len(frame.request.crops) - frame.taken for frame in frames])
+
+
+def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: object) -> None:
+    future.get_loop().call_soon_threadsafe(lambda: None if future.done() else setter(value))

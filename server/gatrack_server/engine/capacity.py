@@ -1,37 +1,10 @@
-"""The server's scarce things: slots in the node cache, memory for frames, and time."""
+"""The server's scarce things beside slots: time, and memory for frames."""
 
 import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-
-from gatrack.errors import ServerFullError
-
-
-class SlotPool:
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._free = list(reversed(range(size)))
-
-    @property
-    def free(self) -> int:
-        return len(self._free)
-
-    def check(self, count: int) -> None:
-        if count > self.free:
-            raise ServerFullError(
-                f"the server is full: {count:,} more targets were asked for, "
-                f"and {self.free:,} of its {self.size:,} slots are free"
-            )
-
-    def allocate(self, count: int) -> list[int]:
-        """All of the slots, or none."""
-        self.check(count)
-        return [self._free.pop() for _ in range(count)]
-
-    def release(self, slots: list[int]) -> None:
-        self._free += slots
 
 
 class Load:

@@ -1,57 +1,131 @@
-"""A frame's way: admit, decode, crop, batch, commit."""
+"""A frame's way through the server: admit it, decode it, track it, and commit it."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
-from functools import partial
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from gatrack.errors import InvalidInputError, ServerFullError
-from gatrack.masks import RunLengths
-from gatrack.v1 import tracker_pb2 as pb
+from gatrack._frames import Edit, RawImage
+from gatrack.errors import InvalidInputError, ServerFullError, ServerUnavailableError
+from gatrack.geometry import FrameSize
+from gatrack.video import Pixels
+from gatrack_model.backends.backend import MEGABYTE, Backend, DeviceLostError
+from gatrack_model.catalog import new_tracker
+from gatrack_model.decoding import Picture, decode, stored_size
 from gatrack_model.tracking.crops import Window
-from gatrack_model.tracking.marks import Mark
-from gatrack_model.tracking.motion import FrameSize, Motion, Steering
-from gatrack_server.decoding import Picture, decode, stored_size
-from gatrack_server.device import Device
-from gatrack_server.edits import Plan, check_request, plan_edits
+from gatrack_model.tracking.frame_tracker import FrameTracker, Job, Plan, Update
+from gatrack_server.engine.batcher import Batcher
 from gatrack_server.engine.capacity import Load, MemoryBudget
-from gatrack_server.looks import Crops, Looks
 from gatrack_server.runtime.metrics import Metrics
-from gatrack_server.runtime.settings import MEGABYTE, Settings
-from gatrack_server.sessions.sessions import Sessions, Update, Writer
-from gatrack_server.sessions.snapshots import Record, Snapshot
+from gatrack_server.runtime.settings import Settings
+from gatrack_server.sessions.sessions import Answer, Record, Sessions, Snapshot, Writer
 
-T = TypeVar("T")
 # The store's scripts count in floating point.
 MAX_SEQUENCE = 2**52
 _LONGEST_ADMISSION_S = 10
+
+
+class Frame(NamedTuple):
+    id: int
+    timestamp: float | None
+    image: bytes | RawImage
+    edits: Sequence[Edit] = ()
+    sequence: int = 0
+    acknowledged: int = 0
 
 
 class Engine:
     def __init__(
         self,
         settings: Settings,
-        info: pb.GetInfoResponse,
         sessions: Sessions,
-        device: Device,
-        decoders: ThreadPoolExecutor,
+        backend: Backend,
+        batcher: Batcher,
         metrics: Metrics,
     ) -> None:
+        self.device_lost: asyncio.Future[DeviceLostError] = asyncio.Future()
+        self.load = Load(backend.lanes * backend.max_batch)
+        self._newcomers = Load(self.load.full)
         self._settings = settings
-        self._info = info
         self._sessions = sessions
-        self._device = device
-        self._decoders = decoders
-        self._metrics = metrics
-        self._rules = device.runner.model.rules
+        self._backend = backend
+        self._batcher = batcher
+        self._stages = metrics.stage_seconds
         self._memory = MemoryBudget(settings.frame_memory_mb * MEGABYTE)
         metrics.frame_memory.set_function(lambda: self._memory.used)
-        self.load = Load(device.runner.model.lanes * device.runner.max_batch)
-        self._newcomers = Load(self.load.full)
+        metrics.queue_depth.set_function(lambda: batcher.depth)
         metrics.load.set_function(self.load.mean)
+
+    async def advance(self, writer: Writer, frame: Frame) -> Answer:
+        """Apply a frame to its session, or raise and leave the session as it was."""
+        session, began = writer.session, time.perf_counter()
+        tracker, slots, last = session.tracker, session.slots.by_target, session.record.sequence
+        if frame.sequence and not last < frame.sequence <= MAX_SEQUENCE:
+            raise InvalidInputError(f"sequence {frame.sequence} is not from {last + 1} to 2^52")
+
+        def job(plan: Plan) -> Job[Update]:
+            self._stages["admit"].observe(time.perf_counter() - began)
+            picture = self._decode(frame, tracker.size, tracker.reduction(plan))
+            return (yield from self._track(tracker, plan, picture, slots))
+
+        with self._sessions.working(writer):
+            plan = self._plan(tracker, frame)
+            with self.load.working(len(plan.ids)):
+                async with self._memory.reserve(self._bytes(tracker.size, len(plan.ids))):
+                    update = await self._run(job(plan))
+            answer = Answer(frame.id, frame.timestamp, frame.sequence, update.results)
+            self._sessions.commit(writer, update, answer, frame.acknowledged)
+        return answer
+
+    async def start(self, frame: Frame, masks: bool) -> Snapshot:
+        """A new session. It holds no slots until a stream is attached."""
+        settings = self._settings
+        stored = await asyncio.to_thread(stored_size, frame.image, settings.max_frame_pixels)
+        async with self._memory.reserve(self._bytes(stored, len(frame.edits))):
+            # Only the decoded frame tells whether EXIF turns it, so edits are planned after.
+            picture = await asyncio.to_thread(self._decode, frame)
+            most = settings.max_targets_per_session
+            tracker = new_tracker(self._backend.model, picture.size, masks, most)
+            update = await self._run(self._track(tracker, self._plan(tracker, frame), picture, {}))
+        answer = Answer(frame.id, frame.timestamp, 0, update.results)
+        return Snapshot(Record(picture.size, masks, answer), update.tracks, update.marked)
+
+    def _plan(self, tracker: FrameTracker, frame: Frame) -> Plan:
+        plan = tracker.edit(frame.edits)
+        self._sessions.check_room(len(plan.ids) - len(tracker.ids))
+        return plan
+
+    def _decode(self, frame: Frame, size: FrameSize | None = None, reduction: int = 1) -> Picture:
+        began = time.perf_counter()
+        picture = decode(frame.image, self._settings.max_frame_pixels, size, reduction)
+        self._stages["decode"].observe(time.perf_counter() - began)
+        return picture
+
+    def _track(
+        self, tracker: FrameTracker, plan: Plan, picture: Picture, slots: dict[str, int]
+    ) -> Job[Update]:
+        def cut(windows: list[Window], crop_size: int) -> Pixels:
+            began = time.perf_counter()
+            crops = picture.cut(windows, crop_size)
+            self._stages["crop"].observe(time.perf_counter() - began)
+            return crops
+
+        return tracker.track(plan, cut, slots)
+
+    async def _run(self, job: Job[Update]) -> Update:
+        try:
+            return await self._batcher.submit(job)
+        except DeviceLostError as error:
+            if not self.device_lost.done():
+                self.device_lost.set_result(error)
+            raise ServerUnavailableError("the server is stopping: its device is lost") from None
+
+    def _bytes(self, size: FrameSize, targets: int) -> int:
+        """What a frame takes while it is tracked."""
+        model = self._backend.model
+        per_target = 3 * model.crop_size**2 + self._backend.slot_bytes
+        # Masks are unpacked and pasted one at a time, through arrays as large as the frame.
+        return (9 if model.masks else 3) * size.width * size.height + targets * per_target
 
     def check_load(self) -> None:
         """More sessions only slow a lossless stream, but they would make a live one stale."""
@@ -82,143 +156,3 @@ class Engine:
                 raise ServerFullError("the server is full: too many live streams began at once")
             await asyncio.sleep(0.05)
         self._newcomers.assume(targets)
-
-    async def start(self, frame: pb.Frame, masks: bool) -> Snapshot:
-        settings = self._settings
-        with self._counted():
-            check_request(frame, masks, self._info)
-            stored = await self._off_loop(lambda: stored_size(frame, settings.max_frame_pixels))
-            async with self._reserve(stored, len(frame.edits)):
-                # Only the decoded frame tells whether EXIF turns it, so edits are planned after.
-                picture = await self._off_loop(lambda: self._decode(frame, None))
-                plan = self._plan({}, frame, picture.size)
-                update = await self._track(frame, picture.size, plan, {}, masks, picture)
-                record = Record(picture.size, masks, update.motions, update.answer)
-                return Snapshot(record, update.states)
-
-    async def advance(self, writer: Writer, frame: pb.Frame) -> pb.FrameAnswer:
-        session, record = writer.session, writer.session.record
-        with self._counted(), self._sessions.working(writer):
-            if frame.sequence and not record.sequence < frame.sequence <= MAX_SEQUENCE:
-                raise InvalidInputError(
-                    f"sequence {frame.sequence} is not from {record.sequence + 1} to 2^52"
-                )
-            check_request(frame, record.masks, self._info)
-            plan = self._plan(record.motions, frame, record.size)
-            with self.load.working(len(plan)):
-                async with self._reserve(record.size, len(plan)):
-                    update = await self._track(
-                        frame, record.size, plan, session.slots, record.masks
-                    )
-                    self._sessions.commit(writer, update, frame.acknowledged)
-                    return update.answer
-
-    def _plan(self, before: dict[str, Motion], frame: pb.Frame, size: FrameSize) -> Plan:
-        plan = plan_edits(before, frame, size, self._settings.max_targets_per_session)
-        self._sessions.check_room(len(plan) - len(before))
-        return plan
-
-    async def _track(
-        self,
-        frame: pb.Frame,
-        size: FrameSize,
-        plan: Plan,
-        slots: dict[str, int],
-        with_masks: bool,
-        decoded: Picture | None = None,
-    ) -> Update:
-        marks = {name: mark for name, mark in plan.items() if isinstance(mark, Mark)}
-        before = {name: motion for name, motion in plan.items() if isinstance(motion, Motion)}
-        pursuits = {name: self._rules.pursuit(motion, size) for name, motion in before.items()}
-        searches = {name: next(pursuit) for name, pursuit in pursuits.items()}
-        looks = Looks(size, self._rules, slots, pursuits, marks, searches)
-
-        # No look at a target is closer than its usual window. Marks get the whole resolution.
-        usual = [self._rules.window(motion, size) for motion in before.values()]
-        windows = [] if marks else usual + [search.window for search in searches.values()]
-
-        picture = decoded
-
-        def cut(wanted: Looks) -> Crops:
-            nonlocal picture
-            picture = picture or self._decode(frame, size, windows)
-            with self._metrics.stage_seconds["crop"].time():
-                crops = wanted.cut(picture)
-            # A queue of decoded frames would outweigh all state, and most need no further look.
-            if wanted is looks and not marks and not any(m.lost for m in before.values()):
-                picture = None
-            return crops
-
-        def paste_masks() -> dict[str, RunLengths | None]:
-            given = {name: mark.mask for name, mark in marks.items()}
-            return {name: given.get(name) or outcomes[name].mask(size) for name in plan}
-
-        outcomes = await looks.take(
-            lambda wanted: self._off_loop(partial(cut, wanted)), self._device
-        )
-        motions = {name: outcomes[name].motion for name in plan}
-        states = {name: outcomes[name].found.changes for name in plan if not motions[name].lost}
-        masks = await self._off_loop(paste_masks) if with_masks else {}
-        answer = answer_to(frame)
-        answer.result.CopyFrom(_result(motions, masks, size, self._rules))
-        return Update(motions, states, answer)
-
-    def _decode(
-        self, frame: pb.Frame, expected: FrameSize | None, windows: Sequence[Window] = ()
-    ) -> Picture:
-        with self._metrics.stage_seconds["decode"].time():
-            return decode(frame, self._settings.max_frame_pixels, expected, windows)
-
-    @asynccontextmanager
-    async def _reserve(self, size: FrameSize, targets: int) -> AsyncIterator[None]:
-        per_target = 3 * self._rules.crop_size**2 + self._device.runner.state_bytes
-        # Masks are unpacked and pasted one at a time, through arrays as large as the frame.
-        per_pixel = 9 if self._info.model.masks else 3
-        began = time.perf_counter()
-        async with self._memory.reserve(
-            per_pixel * size.width * size.height + targets * per_target
-        ):
-            self._metrics.stage_seconds["admit"].observe(time.perf_counter() - began)
-            yield
-
-    async def _off_loop(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._decoders, work)
-
-    @contextmanager
-    def _counted(self) -> Iterator[None]:
-        began = time.perf_counter()
-        try:
-            yield
-        except Exception:
-            self._metrics.frames["refused"].inc()
-            raise
-        self._metrics.frames["tracked"].inc()
-        self._metrics.stage_seconds["total"].observe(time.perf_counter() - began)
-
-
-def answer_to(frame: pb.Frame) -> pb.FrameAnswer:
-    """An answer that echoes the frame, and has no outcome yet."""
-    timestamp = frame.timestamp if frame.HasField("timestamp") else None
-    sequence = frame.sequence if frame.sequence <= MAX_SEQUENCE else 0
-    return pb.FrameAnswer(frame_id=frame.id, timestamp=timestamp, sequence=sequence)
-
-
-def _result(
-    motions: dict[str, Motion],
-    masks: dict[str, RunLengths | None],
-    size: FrameSize,
-    rules: Steering,
-) -> pb.FrameResult:
-    result = pb.FrameResult()
-    for name, motion in motions.items():
-        box, mask = rules.reported(motion, size), masks.get(name)
-        result.targets.add(
-            target_id=name,
-            state=pb.TARGET_STATE_TRACKING if box else pb.TARGET_STATE_LOST,
-            box=pb.Box(**box._asdict()) if box else None,
-            score=motion.score,
-            mask=pb.Mask(width=mask.width, height=mask.height, counts=mask.counts)
-            if mask
-            else None,
-        )
-    return result

@@ -1,8 +1,11 @@
 """All Prometheus metrics. Labels come from fixed lists, never from callers."""
 
+import time
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.status import ERROR_NAMES
+from gatrack_model.tracking.frame_tracker import Start, Step
 
 _BATCH_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
 _SECONDS_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
@@ -40,11 +43,9 @@ class Metrics:
         self.streams_opened = counter(
             "streams_opened_total", "Streams opened, by kind.", "kind", "new", "resumed"
         )
-        codes = {
-            n: name.removeprefix("ERROR_CODE_").lower() for name, n in pb.ErrorCode.items() if n
-        }
-        failed = counter("calls_failed_total", "Failed calls, by code.", "code", *codes.values())
-        self.calls_failed = {number: failed[name] for number, name in codes.items()}
+        self.calls_failed = counter(
+            "calls_failed_total", "Failed calls, by code.", "code", *ERROR_NAMES.values()
+        )
         self.store_up = Gauge(
             "gatrack_store_up",
             "Whether the session store takes writes.",
@@ -70,3 +71,15 @@ class Metrics:
             stage: stages.labels(stage)
             for stage in ("admit", "decode", "crop", "queue", "network", "total", "snapshot")
         }
+
+    def count_frame(self, is_tracked: bool, began: float) -> None:
+        """`began` is from `time.perf_counter`."""
+        self.frames["tracked" if is_tracked else "refused"].inc()
+        if is_tracked:
+            self.stage_seconds["total"].observe(time.perf_counter() - began)
+
+    def count_batch(self, batch: Start | Step, waited_s: float, ran_s: float) -> None:
+        sizes = self.batch_size if isinstance(batch, Step) else self.start_batch_size
+        sizes.observe(len(batch.crops))
+        self.stage_seconds["queue"].observe(waited_s)
+        self.stage_seconds["network"].observe(ran_s)

@@ -1,31 +1,41 @@
-"""A server for `gatrack.local_server`, which runs this module with its settings as JSON.
+"""The child process of a private server, which takes its settings as JSON.
 
-It prints its address or its error as a line of JSON, and serves until its input is closed.
+It prints its replicas or its error as a line of JSON, and serves until its input is closed.
 """
 
+import asyncio
 import json
+import os
 import sys
+import threading
+from concurrent.futures import Future
+from typing import Any
 
+from gatrack._extras import require
 from gatrack.errors import GatrackError
 
 
-def main() -> None:
-    try:
-        from gatrack_server.runtime.background import background_server
-        from gatrack_server.runtime.settings import private_settings
+async def _serve(flags: dict[str, Any]) -> None:
+    for module in "pydantic_settings", "prometheus_client":
+        require(module, "a local server", "server")
+    from gatrack_server.runtime.replicas import serve
+    from gatrack_server.runtime.settings import private_settings
 
-        with background_server(private_settings(**json.loads(sys.argv[1]))) as server:
-            _report(address=server.address)
-            sys.stdin.read()
-    except ModuleNotFoundError as error:
-        _report(error=f'a local server needs {error.name}: install "gatrack[server]"')
-    except GatrackError as error:
-        _report(error=str(error))
+    closed: Future[Any] = Future()
+    threading.Thread(target=lambda: closed.set_result(os.read(0, 1)), daemon=True).start()
+    await serve(
+        private_settings(**flags),
+        asyncio.wrap_future(closed),
+        lambda replicas: _report(replicas=[(r.address, r.metrics_url) for r in replicas]),
+    )
 
 
-def _report(**fields: str) -> None:
+def _report(**fields: object) -> None:
     print(json.dumps(fields), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        asyncio.run(_serve(json.loads(sys.argv[1])))
+    except GatrackError as error:
+        _report(error=str(error))

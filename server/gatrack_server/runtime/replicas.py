@@ -1,16 +1,19 @@
-"""Servers in processes of their own, since one Python process limits a large machine."""
+"""Serving until told to stop: in this process, or as replicas in processes of their own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+import logging
+from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from gatrack.errors import ConfigurationError
+from gatrack.errors import ConfigurationError, InternalError
 from gatrack_server.runtime.logs import configure_logging
 from gatrack_server.runtime.processes import gather, readable, spawned, tell
 from gatrack_server.runtime.server import RunningServer, run_server
 from gatrack_server.runtime.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 _LAST_PORT = 65535
 
@@ -24,14 +27,26 @@ class Replica(NamedTuple):
     @classmethod
     def of(cls, server: RunningServer) -> "Replica":
         metrics_url = f"http://{server.metrics_address}/metrics"
-        return cls(server.info.model.name, server.info.device, server.address, metrics_url)
+        return cls(server.info.model, server.info.device, server.address, metrics_url)
 
 
-@contextmanager
-def run_replicas(settings: Settings) -> Iterator[dict[Connection, Replica]]:
-    """Serve for the length of the block. A replica's pipe becomes readable when it has ended."""
+async def serve(
+    settings: Settings, stop: asyncio.Future[None], announce: Callable[[list[Replica]], None]
+) -> None:
+    """`announce` is called once all replicas are ready."""
+    if settings.replicas == 1:
+        async with run_server(settings) as server:
+            announce([Replica.of(server)])
+            await server.serve_until(stop)
+            logger.info("stopping", extra={"event": "stopping"})
+        return
     with spawned([partial(_serve, share) for share in _shares(settings)]) as pipes:
-        yield dict(zip(pipes, gather(pipes), strict=True))
+        announce(replicas := gather(pipes))
+        await asyncio.wait([stop, readable(pipes)], return_when=asyncio.FIRST_COMPLETED)
+        if not stop.done():
+            ended = next(r.address for pipe, r in zip(pipes, replicas, strict=True) if pipe.poll())
+            raise InternalError(f"the replica at {ended} has ended, so the others are stopped")
+        logger.info("stopping", extra={"event": "stopping"})
 
 
 def _shares(settings: Settings) -> list[Settings]:

@@ -5,31 +5,30 @@ import logging
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
+import cv2
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
-import gatrack
-from gatrack.errors import ConfigurationError, InternalError
-from gatrack.v1 import tracker_pb2 as pb
-from gatrack_model.backends.devices import check_device, choose_device
-from gatrack_model.catalog import ModelSource, find_model
+from gatrack import ServerInfo
+from gatrack.errors import ConfigurationError, GatrackError, InternalError
+from gatrack_model.backends.backend import MEGABYTE, Backend
+from gatrack_model.backends.devices import check_device, has_nvidia_gpu
+from gatrack_model.catalog import ModelSource, describe, find_model
+from gatrack_server.engine.batcher import Batcher
+from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.monitor import Monitor
-from gatrack_server.runtime.settings import MEGABYTE, Settings
+from gatrack_server.runtime.settings import Settings
+from gatrack_server.sessions.keeper import Keeper
+from gatrack_server.sessions.sessions import Sessions
 from gatrack_server.transport.access import Access
-
-if TYPE_CHECKING:
-    from gatrack_server.engine.engine import Engine
-    from gatrack_server.runner import Runner
-    from gatrack_server.sessions.keeper import Keeper
-    from gatrack_server.sessions.sessions import Sessions
+from gatrack_server.transport.servicer import SERVICE_NAME, TrackerServicer
 
 logger = logging.getLogger(__name__)
 
@@ -41,24 +40,25 @@ _DRAIN_DELAY_WITH_STORE_S = 2
 @dataclass(frozen=True)
 class RunningServer:
     address: str
-    metrics_address: str | None
-    info: pb.GetInfoResponse
+    metrics_address: str
+    info: ServerInfo
     metrics: Metrics
-    engine: "Engine"
-    keeper: "Keeper"
-    _device: asyncio.Task[None]
+    backend: Backend
+    engine: Engine
+    keeper: Keeper
 
     async def serve_until(self, stop: asyncio.Future[None]) -> None:
-        """Raises if the device fails, since nothing that it holds can be trusted after that."""
-        await asyncio.wait([stop, self._device], return_when=asyncio.FIRST_COMPLETED)
-        if self._device.done():
-            logger.critical("the device failed", exc_info=self._device.exception())
-            raise InternalError("the device failed, so the server has stopped")
+        """Raises if the device is lost, since nothing that it holds can be trusted after that."""
+        endings: list[asyncio.Future[Any]] = [stop, lost := self.engine.device_lost]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if lost.done():
+            logger.critical("the device is lost", exc_info=lost.result())
+            raise InternalError("the device is lost, so the server has stopped")
 
 
 @asynccontextmanager
 async def run_server(
-    settings: Settings, *, publish_metrics: bool = True, clock: Callable[[], float] = time.monotonic
+    settings: Settings, clock: Callable[[], float] = time.monotonic
 ) -> AsyncIterator[RunningServer]:
     """Serve for the length of the block. The gRPC port answers only once the model is warm."""
     async with AsyncExitStack() as cleanup:
@@ -76,35 +76,26 @@ async def run_server(
         address = _listen(server, settings.host, settings.port, access.credentials)
         metrics = Metrics(CollectorRegistry(), with_store=store is not None)
         metrics.store_up.set_function(lambda: store is not None and store.up)
-        monitor = _publish(metrics, settings, cleanup) if publish_metrics else None
-        metrics_address = join_address(settings.host, monitor.server_port) if monitor else None
+        monitor = _publish(metrics, settings, cleanup)
+        metrics_address = join_address(settings.host, monitor.server_port)
 
-        # These load torch, which takes a second; a bad device, file or port is reported before.
-        from gatrack_server.device import Device
-        from gatrack_server.engine.engine import Engine
-        from gatrack_server.sessions.keeper import Keeper
-        from gatrack_server.sessions.sessions import Sessions
-        from gatrack_server.transport.servicer import SERVICE_NAME, TrackerServicer
-
-        thread = cleanup.enter_context(ThreadPoolExecutor(1, "gatrack-device"))
-        decoders = cleanup.enter_context(ThreadPoolExecutor(settings.threads + 1, "gatrack-decode"))
-        runner = await asyncio.wrap_future(thread.submit(_build_runner, source, settings))
-        settings = settings.fitted(runner.slots, runner.state_bytes)
-        # CUDA's state belongs to the thread that set it up, so a single lane keeps that one.
-        if runner.model.lanes > 1:
-            thread = cleanup.enter_context(ThreadPoolExecutor(runner.model.lanes, "gatrack-lane"))
-        device = Device(runner, thread, metrics)
-        sessions = Sessions(settings, device, metrics, clock)
-        info = _describe(source, runner, settings)
-        engine = Engine(settings, info, sessions, device, decoders, metrics)
+        # This may take seconds, so a bad device, file or port is reported before.
+        backend = await asyncio.to_thread(_open_backend, source, settings)
+        cleanup.callback(backend.close)
+        settings = settings.fitted(backend.pool.size, backend.slot_bytes)
+        batcher = cleanup.enter_context(Batcher(backend, settings.threads, metrics.count_batch))
+        sessions = Sessions(settings, backend, metrics, clock)
+        engine = Engine(settings, sessions, backend, batcher, metrics)
         keeper = Keeper(sessions, settings)
         if store:
             from gatrack_server.sessions.shared_keeper import SharedKeeper
             from gatrack_server.sessions.snapshots import Codec
 
-            codec = Codec(info.model, runner.state_shapes)
+            codec = Codec(backend.model, backend.shapes)
             keeper = SharedKeeper(sessions, settings, store, codec, engine.load, metrics)
-        servicer = TrackerServicer(info, engine, sessions, keeper, access, metrics)
+        most_bytes = settings.max_message_mb * MEGABYTE
+        info = describe(backend, settings.tracking, most_bytes, settings.idle_timeout_s)
+        servicer = TrackerServicer(info, settings, engine, sessions, keeper, access, metrics)
         checker = health.aio.HealthServicer()
         await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
         server.add_generic_rpc_handlers([servicer.handler()])
@@ -112,28 +103,21 @@ async def run_server(
         services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(services, server)
 
-        device_task = asyncio.create_task(device.run())
-        cleanup.callback(device_task.cancel)
         cleanup.callback(asyncio.create_task(_expire(sessions, settings.idle_timeout_s)).cancel)
         await server.start()
-        if monitor:
-            monitor.has_room = engine.has_room
-            monitor.serving = True
+        monitor.has_room, monitor.serving = engine.has_room, True
         try:
-            yield RunningServer(
-                address, metrics_address, info, metrics, engine, keeper, device_task
-            )
+            yield RunningServer(address, metrics_address, info, metrics, backend, engine, keeper)
         finally:
-            if monitor:
-                monitor.serving = False
+            monitor.serving, is_lost = False, engine.device_lost.done
             await checker.enter_graceful_shutdown()
             # A proxy needs a moment to notice, and until then it would send the streams back here.
-            await asyncio.sleep(0 if device_task.done() else _drain_delay_s(settings))
-            if not device_task.done():
+            await asyncio.sleep(0 if is_lost() else _drain_delay_s(settings))
+            if not is_lost():
                 servicer.drain()
-            await server.stop(0 if device_task.done() else settings.stop_grace_s)
-            if device_task.done():
-                sessions.close()  # Nothing that a failed device holds may be saved.
+            await server.stop(0 if is_lost() else settings.stop_grace_s)
+            if is_lost():
+                sessions.close()  # Nothing that a lost device holds may be saved.
             await keeper.close()
 
 
@@ -193,53 +177,29 @@ def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> Configu
     )
 
 
-def _build_runner(source: ModelSource, settings: Settings) -> "Runner":
-    import cv2
-    import numpy as np
-
-    from gatrack_server.runner import Runner
-
-    device = choose_device(settings.device)
-    on_cuda = device.type == "cuda"
-    # The model and the decoders have the cores; another pool of threads would contend for them.
+def _open_backend(source: ModelSource, settings: Settings) -> Backend:
+    # The network and the decoders have the cores; another pool of threads would contend for them.
     cv2.setNumThreads(0)
-    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise every
-    # decoded frame is mapped afresh, and the page faults double the cost of decoding.
-    np.empty(30 * MEGABYTE, np.uint8)
-    model = source.load(device, settings.threads, settings.half_precision)
-    return Runner(
-        model,
-        settings.max_targets,
-        settings.max_batch or (64 if on_cuda else 4 * settings.threads // model.lanes),
-        cache_bytes=settings.session_memory_mb * MEGABYTE,
-        fixed_shapes=on_cuda and settings.cuda_graphs,
-    )
+    try:
+        backend = source.open(settings.tracking, owns_process=True)
+        backend.warm_up()
+    except (GatrackError, ImportError):
+        raise
+    except Exception as error:
+        raise ConfigurationError(
+            f"the model failed its warm-up; if memory is short, lower --max-batch or "
+            f"--session-memory-mb: {type(error).__name__}: {error}"
+        ) from error
+    if settings.device == "auto" and backend.device == "cpu" and has_nvidia_gpu():
+        logger.warning(
+            "this machine has an NVIDIA GPU, but no PyTorch that can use it, so the CPU serves; "
+            'install "gatrack[cuda]", or give --device cpu',
+            extra={"event": "gpu_unused"},
+        )
+    return backend
 
 
-def _describe(source: ModelSource, runner: "Runner", settings: Settings) -> pb.GetInfoResponse:
-    model = runner.model
-    return pb.GetInfoResponse(
-        version=gatrack.__version__,
-        device=model.device.type,
-        model=pb.ModelInfo(
-            name=source.name,
-            digest=source.digest,
-            reports_loss=model.reports_loss,
-            masks=model.masks,
-            point_starts=model.point_starts,
-        ),
-        limits=pb.Limits(
-            max_frame_pixels=settings.max_frame_pixels,
-            max_message_bytes=settings.max_message_mb * MEGABYTE,
-            max_targets_per_session=settings.max_targets_per_session,
-            max_targets=settings.max_targets,
-            max_sessions=settings.max_sessions,
-            idle_timeout_seconds=settings.idle_timeout_s,
-        ),
-    )
-
-
-async def _expire(sessions: "Sessions", idle_timeout_s: float) -> None:
+async def _expire(sessions: Sessions, idle_timeout_s: float) -> None:
     while True:
         await asyncio.sleep(min(idle_timeout_s / 4, 1))
         sessions.expire_idle()

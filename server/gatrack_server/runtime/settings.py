@@ -1,6 +1,5 @@
 """Every server setting, once. Each is a flag of `gatrack serve` and a GATRACK_* variable."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -8,16 +7,14 @@ from typing import Any, Literal
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from gatrack._settings import TrackingSettings, usable_cores
 from gatrack.errors import ConfigurationError
+from gatrack_model.backends.backend import MEGABYTE
 from gatrack_model.formats.designs import PRESETS
 
-MEGABYTE = 1_000_000
 # Valkey and Redis take values of up to 512 MiB.
 _MAX_SNAPSHOT_BYTES = 400 * MEGABYTE
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_USUAL = TrackingSettings()
 
 
 class Settings(BaseSettings):
@@ -42,7 +39,7 @@ class Settings(BaseSettings):
         1, ge=1, le=256, description="Servers on consecutive ports, which share the threads."
     )
     threads: int = Field(
-        default_factory=_usable_cores,
+        default_factory=usable_cores,
         ge=1,
         description="Threads for the network, and for decoding. By default, one per usable core.",
     )
@@ -71,7 +68,9 @@ class Settings(BaseSettings):
         False, description="Listen beyond loopback with neither tokens nor client certificates."
     )
     max_sessions: int = Field(
-        1024, ge=1, description="Sessions in this server; those in a store do not count."
+        _USUAL.max_sessions,
+        ge=1,
+        description="Sessions in this server; those in a store do not count.",
     )
     max_sessions_per_token: int = Field(
         20_000, ge=1, description="Sessions of one token, or of all callers without tokens."
@@ -80,13 +79,21 @@ class Settings(BaseSettings):
         2, gt=0, description="Above this gatrack_load, a server with live streams refuses starts."
     )
     max_targets: int = Field(
-        1024, ge=1, description="Slots in the node cache: targets with a stream attached."
+        _USUAL.max_targets,
+        ge=1,
+        description="Slots in the node cache: targets with a stream attached.",
     )
-    max_targets_per_session: int = Field(256, ge=1, description="Targets in one session.")
-    max_frame_pixels: int = Field(64_000_000, ge=1, description="Width times height of a frame.")
+    max_targets_per_session: int = Field(
+        _USUAL.max_targets_per_session, ge=1, description="Targets in one session."
+    )
+    max_frame_pixels: int = Field(
+        _USUAL.max_frame_pixels, ge=1, description="Width times height of a frame."
+    )
     max_message_mb: int = Field(128, ge=1, le=2000, description="Size of one request.")
     session_memory_mb: int = Field(
-        1024, ge=1, description="Memory for the targets of all sessions, with or without a stream."
+        _USUAL.session_memory_mb,
+        ge=1,
+        description="Memory for the targets of all sessions, with or without a stream.",
     )
     frame_memory_mb: int = Field(
         1024, ge=1, description="Memory for frames being tracked; further frames wait."
@@ -116,14 +123,13 @@ class Settings(BaseSettings):
             )
         return url
 
-    def fitted(self, slots: int, state_bytes: int) -> "Settings":
+    @property
+    def tracking(self) -> TrackingSettings:
+        return TrackingSettings(**self.model_dump(include=set(TrackingSettings._fields)))
+
+    def fitted(self, slots: int, slot_bytes: int) -> "Settings":
         """With limits that the cache can meet, so that no hopeless request is called retryable."""
-        if slots == 0:
-            raise ConfigurationError(
-                f"--session-memory-mb {self.session_memory_mb} holds no target: "
-                f"this model needs {state_bytes / MEGABYTE:.1f} MB for each"
-            )
-        storable = max(_MAX_SNAPSHOT_BYTES // state_bytes, 1) if self.store else slots
+        storable = max(_MAX_SNAPSHOT_BYTES // slot_bytes, 1) if self.store else slots
         limits = {
             "max_targets": slots,
             "max_targets_per_session": min(self.max_targets_per_session, slots, storable),

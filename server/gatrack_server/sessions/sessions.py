@@ -5,10 +5,12 @@ No method here awaits, so each change is atomic on the event loop.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from gatrack import Target
 from gatrack.errors import (
     GatrackError,
     ServerFullError,
@@ -16,14 +18,14 @@ from gatrack.errors import (
     SessionNotFoundError,
     SessionSupersededError,
 )
-from gatrack.v1 import tracker_pb2 as pb
-from gatrack_model.networks.model import State
-from gatrack_model.tracking.motion import Motion
-from gatrack_server.device import Device, Parked
-from gatrack_server.engine.capacity import SlotPool
+from gatrack.geometry import FrameSize
+from gatrack_model.backends.backend import MEGABYTE, Backend, Parked, Slots, parked
+from gatrack_model.catalog import new_tracker
+from gatrack_model.tracking.frame_tracker import Array, FrameTracker, Nodes, Update
 from gatrack_server.runtime.metrics import Metrics
-from gatrack_server.runtime.settings import MEGABYTE, Settings
-from gatrack_server.sessions.snapshots import Record, Snapshot
+from gatrack_server.runtime.settings import Settings
+
+MAX_UNACKNOWLEDGED = 32
 
 
 def not_found(session_id: str, settings: Settings) -> SessionNotFoundError:
@@ -37,13 +39,71 @@ def superseded() -> SessionSupersededError:
     return SessionSupersededError("a newer stream has taken over the session")
 
 
-@dataclass(frozen=True)
-class Update:
-    """All that one frame changes."""
+class Answer(NamedTuple):
+    """What became of one frame."""
 
-    motions: dict[str, Motion]
-    states: dict[str, State]
-    answer: pb.FrameAnswer
+    frame_id: int
+    timestamp: float | None
+    sequence: int
+    outcome: Mapping[str, Target] | GatrackError | None
+    """Its results, why it was refused, or None if it was dropped."""
+
+
+class Summary(NamedTuple):
+    """What a caller is told of a session."""
+
+    id: str
+    size: FrameSize
+    frames_applied: int
+    last_answer: Answer
+    sequence: int
+    attached: bool
+
+    @property
+    def target_ids(self) -> tuple[str, ...]:
+        outcome = self.last_answer.outcome
+        return tuple(outcome) if isinstance(outcome, Mapping) else ()
+
+
+class Record(NamedTuple):
+    """All of a session but its targets. Every change makes a new one."""
+
+    size: FrameSize
+    masks: bool
+    last_answer: Answer
+    frames_applied: int = 1
+    sequence: int = 0
+    unacknowledged: tuple[Answer, ...] = ()
+    """Answers that a broken stream may not have delivered."""
+
+    def answered(self, answer: Answer, acknowledged: int) -> "Record":
+        if answer.sequence <= self.sequence:
+            return self
+        kept = [each for each in (*self.unacknowledged, answer) if each.sequence > acknowledged]
+        return Record(*self[:4], answer.sequence, tuple(kept[-MAX_UNACKNOWLEDGED:]))
+
+    def summary(self, session_id: str, attached: bool) -> Summary:
+        applied, last = self.frames_applied, self.last_answer
+        return Summary(session_id, self.size, applied, last, self.sequence, attached)
+
+
+class Snapshot(NamedTuple):
+    """A whole session, as of one commit."""
+
+    record: Record
+    tracks: Array
+    nodes: dict[str, Nodes]
+    """By target, in the order of `tracks`."""
+
+
+class Opening(NamedTuple):
+    """How a stream asks for its session. The contract's OpenStream explains the fields."""
+
+    session_id: str = ""
+    live: bool = False
+    claim: str = ""
+    attempt: int = 0
+    resume: bool = False
 
 
 @dataclass(eq=False)
@@ -51,20 +111,21 @@ class Session:
     id: str
     owner: str
     record: Record
-    last_active: float
+    tracker: FrameTracker
+    slots: Slots
     parked: Parked | None
-    """The targets' states while no stream is attached; with one, they are in `slots`."""
-    slots: dict[str, int] = field(default_factory=dict)
+    """The targets' nodes while no stream is attached; with one, they are in `slots`."""
+    last_active: float
     writer: "Writer | None" = None
-    opening: pb.OpenStream = field(default_factory=pb.OpenStream)
+    opening: Opening = field(default_factory=Opening)
     """That of its latest stream."""
 
     @property
     def live(self) -> bool:
-        return self.writer is not None and self.opening.mode == pb.STREAM_MODE_LIVE
+        return self.writer is not None and self.opening.live
 
-    def describe(self) -> pb.SessionInfo:
-        return self.record.describe(self.id, attached=self.writer is not None)
+    def summary(self) -> Summary:
+        return self.record.summary(self.id, attached=self.writer is not None)
 
 
 @dataclass(eq=False)
@@ -73,6 +134,7 @@ class Writer:
 
     session: Session
     revoked: asyncio.Future[GatrackError] = field(default_factory=asyncio.Future)
+    task: asyncio.Task[None] | None = None
     busy: bool = False
 
     def check(self) -> None:
@@ -82,19 +144,19 @@ class Writer:
 
 class Sessions:
     def __init__(
-        self, settings: Settings, device: Device, metrics: Metrics, clock: Callable[[], float]
+        self, settings: Settings, backend: Backend, metrics: Metrics, clock: Callable[[], float]
     ) -> None:
         self._settings = settings
-        self._device = device
+        self._backend = backend
         self._metrics = metrics
-        self._clock = clock
+        self.clock = clock
         self._sessions: dict[str, Session] = {}
         self._owned: Counter[str] = Counter()
-        self._pool = SlotPool(settings.max_targets)
+        self._pool = backend.pool
         self._starting = 0
         # Attached targets count too, so that there is always room to park them.
         self._targets = 0
-        self._max_targets = settings.session_memory_mb * MEGABYTE // device.runner.state_bytes
+        self._max_targets = settings.session_memory_mb * MEGABYTE // backend.slot_bytes
         metrics.sessions.set_function(lambda: len(self._sessions))
         metrics.targets.set_function(lambda: self._targets)
         metrics.free_slots.set_function(lambda: self._pool.free)
@@ -123,13 +185,16 @@ class Sessions:
         self.check_room(targets)
 
     def add(self, session_id: str, owner: str, snapshot: Snapshot) -> Session:
-        self.check_room(len(snapshot.states))
-        parked = Parked()
-        parked.set_result(snapshot.states)
-        session = Session(session_id, owner, snapshot.record, self._clock(), parked)
+        record, tracks, nodes = snapshot
+        self.check_room(len(nodes))
+        most = self._settings.max_targets_per_session
+        tracker = new_tracker(self._backend.model, record.size, record.masks, most)
+        tracker.ids, tracker.tracks = tuple(nodes), tracks
+        slots = Slots(self._backend)
+        session = Session(session_id, owner, record, tracker, slots, parked(nodes), self.clock())
         self._sessions[session_id] = session
         self._owned[owner] += 1
-        self._targets += len(snapshot.states)
+        self._targets += len(nodes)
         return session
 
     def find(self, session_id: str, owner: str) -> Session | None:
@@ -145,28 +210,26 @@ class Sessions:
     def any_live(self) -> bool:
         return any(session.live for session in self._sessions.values())
 
-    def attach(self, session: Session, opening: pb.OpenStream) -> Writer:
+    def attach(self, session: Session, opening: Opening) -> Writer:
         if session.parked is not None:
-            slots = self._pool.allocate(len(session.record.motions))
-            session.slots = dict(zip(session.record.motions, slots, strict=True))
-            self._device.unpark(session.parked, session.slots)
+            session.slots.load(session.tracker.ids, session.parked)
             session.parked = None
         self._revoke(session, superseded())
         session.writer, session.opening = Writer(session), opening
-        session.last_active = self._clock()
+        session.last_active = self.clock()
         self._metrics.streams.inc()
         return session.writer
 
     def park(self, session: Session) -> Parked:
-        """Its targets' states as of its last commit."""
-        return session.parked or self._device.park(session.slots)
+        """Its targets' nodes as of its last commit."""
+        return session.parked or session.slots.read()
 
     def detach(self, writer: Writer) -> None:
         session = writer.session
         if session.writer is writer:
             self._revoke(session, SessionSupersededError("the stream has ended"))
             session.parked = self.park(session)
-            self._free_slots(session)
+            session.slots.release()
 
     @contextmanager
     def working(self, writer: Writer) -> Iterator[None]:
@@ -177,25 +240,20 @@ class Sessions:
             yield
         finally:
             writer.busy = False
-            writer.session.last_active = self._clock()
+            writer.session.last_active = self.clock()
 
-    def commit(self, writer: Writer, update: Update, acknowledged: int) -> None:
+    def commit(self, writer: Writer, update: Update, answer: Answer, acknowledged: int) -> None:
         """Apply a frame to all of the session's targets, or raise and apply it to none."""
         writer.check()
         session = writer.session
-        growth = len(update.motions) - len(session.record.motions)
+        growth = len(update.results) - len(session.tracker.ids)
         self.check_room(growth)
-        kept = {name: slot for name, slot in session.slots.items() if name in update.motions}
-        self._pool.release([slot for name, slot in session.slots.items() if name not in kept])
-        added = [name for name in update.motions if name not in kept]
-        session.slots = kept | dict(zip(added, self._pool.allocate(len(added)), strict=True))
-        self._device.write({session.slots[name]: state for name, state in update.states.items()})
+        session.slots.commit(update)
+        session.tracker.commit(update)
         self._targets += growth
-        session.record = replace(
-            session.record.answered(update.answer, acknowledged),
-            motions=update.motions,
-            last_answer=update.answer,
-            frames_applied=session.record.frames_applied + 1,
+        record = session.record.answered(answer, acknowledged)
+        session.record = record._replace(
+            last_answer=answer, frames_applied=record.frames_applied + 1
         )
 
     def end(self, session: Session) -> None:
@@ -203,7 +261,7 @@ class Sessions:
 
     def time_left_s(self, session: Session) -> float:
         busy = session.writer and session.writer.busy
-        return self._settings.idle_timeout_s - (0 if busy else self._clock() - session.last_active)
+        return self._settings.idle_timeout_s - (0 if busy else self.clock() - session.last_active)
 
     def expire_idle(self) -> None:
         story = f"expired after {self._settings.idle_timeout_s:g} s without a frame"
@@ -220,10 +278,10 @@ class Sessions:
         if self.holds(session):
             del self._sessions[session.id]
             self._revoke(session, reason)
-            self._free_slots(session)
+            session.slots.release()
             session.parked = None
             self._owned[session.owner] -= 1
-            self._targets -= len(session.record.motions)
+            self._targets -= len(session.tracker.ids)
 
     def _end(self, session: Session, cause: str, story: str) -> None:
         self.forget(session, SessionNotFoundError(f"session {session.id!r} {story}"))
@@ -238,9 +296,8 @@ class Sessions:
     def _revoke(self, session: Session, reason: GatrackError) -> None:
         if session.writer is not None:
             session.writer.revoked.set_result(reason)
+            if session.writer.task:
+                # At once, so that none of its crops is batched after its slots are given away.
+                session.writer.task.cancel()
             session.writer = None
             self._metrics.streams.dec()
-
-    def _free_slots(self, session: Session) -> None:
-        self._pool.release(list(session.slots.values()))
-        session.slots = {}

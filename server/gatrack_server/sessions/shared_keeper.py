@@ -12,14 +12,25 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from gatrack.errors import GatrackError, ServerUnavailableError
-from gatrack.v1 import tracker_pb2 as pb
+from gatrack_model.backends.backend import MEGABYTE
 from gatrack_server.engine.capacity import Load
 from gatrack_server.runtime.metrics import Metrics
-from gatrack_server.runtime.settings import MEGABYTE, Settings
+from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
-from gatrack_server.sessions.sessions import Session, Sessions, Writer, not_found, superseded
-from gatrack_server.sessions.snapshots import Codec, Record, Snapshot
+from gatrack_server.sessions.sessions import (
+    Opening,
+    Record,
+    Session,
+    Sessions,
+    Snapshot,
+    Summary,
+    Writer,
+    not_found,
+    superseded,
+)
+from gatrack_server.sessions.snapshots import Codec
 from gatrack_server.sessions.store import Reply, Store
+from gatrack_server.transport.messages import dump_summary, load_summary
 
 logger = logging.getLogger(__name__)
 
@@ -75,12 +86,12 @@ class SharedKeeper(Keeper):
 
     async def create(self, session_id: str, owner: str, first: Snapshot) -> None:
         data = await asyncio.to_thread(self._codec.encode, first)
-        fields = self._fields(first.record, pb.OpenStream(), self._settings.idle_timeout_s, False)
-        info = first.record.describe(session_id, False)
+        fields = self._fields(first.record, Opening(), self._settings.idle_timeout_s, False)
+        info = dump_summary(first.record.summary(session_id, False))
         reply = await self._store.ask("create", session_id, owner, info, data, **fields)
         self._values(reply, session_id)
 
-    async def attach(self, opening: pb.OpenStream, owner: str) -> Writer:
+    async def attach(self, opening: Opening, owner: str) -> Writer:
         session_id, sessions = opening.session_id, self._sessions
         await self._store.settle()
         async with self._turn(session_id):
@@ -90,7 +101,7 @@ class SharedKeeper(Keeper):
             # Whatever can be refused is, before the claim ends another stream.
             self._codec.check(origin)
             if not sessions.find(session_id, owner):
-                sessions.check_adoption(len(info.last_answer.result.targets))
+                sessions.check_adoption(len(info.target_ids))
             fields = self._fields(None, opening, self._settings.idle_timeout_s, True)
             reply = await self._store.ask(
                 "claim", session_id, owner, reply_bytes=size, resume=opening.resume, **fields
@@ -102,22 +113,21 @@ class SharedKeeper(Keeper):
             if held:
                 sessions.forget(held, superseded())
             snapshot = await asyncio.to_thread(self._codec.decode, data)
-            sessions.check_adoption(len(snapshot.states))
+            sessions.check_adoption(len(snapshot.nodes))
             session = sessions.add(session_id, owner, snapshot)
             self._leases[session] = lease = _Lease(session, epoch, session.record, size)
             self._tasks.add(task := asyncio.create_task(self._keep(lease)))
             task.add_done_callback(self._tasks.discard)
             return sessions.attach(session, opening)
 
-    def durable_sequence(self, writer: Writer, frame: pb.Frame | None = None) -> int:
+    def durable_sequence(self, writer: Writer, frame_bytes: int = 0) -> int:
         writer.check()
         lease = self._leases[writer.session]
         if lease.unsaved_since is None and writer.session.record is not lease.saved:
             lease.unsaved_since = time.monotonic()
-        if frame and frame.sequence:
-            lease.unsaved_frame_bytes += frame.ByteSize()
-            if lease.unsaved_frame_bytes > _MAX_UNSAVED_FRAME_BYTES:
-                lease.urgent.set()
+        lease.unsaved_frame_bytes += frame_bytes
+        if frame_bytes and lease.unsaved_frame_bytes > _MAX_UNSAVED_FRAME_BYTES:
+            lease.urgent.set()
         return lease.saved.sequence
 
     def release(self, writer: Writer) -> None:
@@ -131,21 +141,22 @@ class SharedKeeper(Keeper):
             async with self._turn(writer.session.id):
                 await self._write(lease)
 
-    async def describe(self, session_id: str, owner: str) -> pb.SessionInfo:
+    async def describe(self, session_id: str, owner: str) -> Summary:
         if session := self._sessions.find(session_id, owner):
-            return session.describe()
+            return session.summary()
         await self._store.settle()
         _, info, attached, _ = await self._peek(session_id, owner)
-        info.attached = bool(attached)
-        return info
+        return info._replace(attached=bool(attached))
 
     async def end(self, session_id: str, owner: str, claim: str) -> None:
         await self._store.settle()
         async with self._turn(session_id):
             reply = await self._store.ask("end", session_id, owner, claim=claim.encode().hex())
-            if reply.outcome != "superseded" and (
-                session := self._sessions.find(session_id, owner)
-            ):
+            session = self._sessions.find(session_id, owner)
+            if session and reply.outcome == "ended":
+                self._sessions.forget(session, not_found(session_id, self._settings))
+            # The store may have lost a session that is still held here.
+            if session and reply.outcome in ("ok", "missing"):
                 self._sessions.end(session)
             else:
                 self._values(reply, session_id)
@@ -206,10 +217,12 @@ class SharedKeeper(Keeper):
             async with self._encodings:
                 if not self._sessions.holds(session):
                     return
-                record, parked = session.record, self._sessions.park(session)
+                record, tracks = session.record, session.tracker.tracks
+                ids, parked = session.tracker.ids, self._sessions.park(session)
                 captured_at, frame_bytes = time.monotonic(), lease.unsaved_frame_bytes
-                states = await asyncio.shield(asyncio.wrap_future(parked))
-                data = await asyncio.to_thread(self._codec.encode, Snapshot(record, states))
+                nodes = await asyncio.shield(asyncio.wrap_future(parked))
+                snapshot = Snapshot(record, tracks, {name: nodes[name] for name in ids})
+                data = await asyncio.to_thread(self._codec.encode, snapshot)
                 outcome = await self._send(lease, record, data, attached)
             if outcome == "ok":
                 lease.saved, lease.saved_bytes, lease.saved_at = record, len(data), began
@@ -230,20 +243,20 @@ class SharedKeeper(Keeper):
         fields = self._fields(
             record, session.opening, self._sessions.time_left_s(session), attached
         )
-        info = record.describe(session.id, False) if data else None
+        info = dump_summary(record.summary(session.id, False)) if data else b""
         reply = await self._store.ask(
             "write", session.id, session.owner, info, data, epoch=lease.epoch, **fields
         )
         return reply.outcome
 
-    async def _peek(self, session_id: str, owner: str) -> tuple[bytes, pb.SessionInfo, int, int]:
+    async def _peek(self, session_id: str, owner: str) -> tuple[bytes, Summary, int, int]:
         """Its origin, its info, whether it is attached, and its snapshot's size."""
         reply = await self._store.ask("peek", session_id, owner)
         origin, info, attached, size = self._values(reply, session_id)
-        return origin, pb.SessionInfo.FromString(info), attached, size
+        return origin, load_summary(info), attached, size
 
     def _fields(
-        self, record: Record | None, opening: pb.OpenStream, expires_s: float, attached: bool
+        self, record: Record | None, opening: Opening, expires_s: float, attached: bool
     ) -> dict[str, Any]:
         return {
             "origin": self._codec.origin,

@@ -1,68 +1,39 @@
-"""A session's committed state, and its stored form: safetensors, with the rest as JSON inside.
+"""A session's stored form: safetensors, with all but the nodes as JSON inside.
 
 After a change to that form, raise FORMAT_VERSION and keep reading the earlier ones.
 """
 
 import json
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-from google.protobuf import json_format
-from pydantic import TypeAdapter
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+import ml_dtypes
+import numpy as np
+from safetensors import SafetensorError, deserialize
+from safetensors.numpy import save
 
 from gatrack.errors import SessionIncompatibleError
-from gatrack.v1 import tracker_pb2 as pb
-from gatrack_model.networks.model import State
-from gatrack_model.tracking.motion import FrameSize, Motion
+from gatrack.geometry import FrameSize
+from gatrack_model.tracking.frame_tracker import TRACK, Array, Model
+from gatrack_server.sessions.sessions import Record, Snapshot
+from gatrack_server.transport.messages import dump_answer, load_answer
 
 FORMAT_VERSION = 1
-MAX_UNACKNOWLEDGED = 32
-_MOTIONS = TypeAdapter(dict[str, Motion])
-
-
-@dataclass(frozen=True)
-class Record:
-    """All of a session but its targets' tensors."""
-
-    size: FrameSize
-    masks: bool
-    motions: dict[str, Motion]
-    last_answer: pb.FrameAnswer
-    frames_applied: int = 1
-    sequence: int = 0
-    unacknowledged: tuple[pb.FrameAnswer, ...] = ()
-    """Answers that a broken stream may not have delivered."""
-
-    def answered(self, answer: pb.FrameAnswer, acknowledged: int = 0) -> "Record":
-        if answer.sequence <= self.sequence:
-            return self
-        kept = tuple(a for a in (*self.unacknowledged, answer) if a.sequence > acknowledged)
-        return replace(self, sequence=answer.sequence, unacknowledged=kept[-MAX_UNACKNOWLEDGED:])
-
-    def describe(self, session_id: str, attached: bool) -> pb.SessionInfo:
-        return pb.SessionInfo(
-            session_id=session_id,
-            width=self.size.width,
-            height=self.size.height,
-            frames_applied=self.frames_applied,
-            last_answer=self.last_answer,
-            attached=attached,
-            sequence=self.sequence,
-        )
-
-
-class Snapshot(NamedTuple):
-    record: Record
-    states: dict[str, State]
+# The library's own reader for NumPy knows no bfloat16.
+_TYPES = {
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "I64": np.int64,
+    "U8": np.uint8,
+    "BOOL": np.bool_,
+}
+_STORED_FIELDS = ("box", "score", "lost", "misses", "move")
 
 
 class Codec:
     """Writes snapshots for one model, and reads only those that fit it."""
 
-    def __init__(self, model: pb.ModelInfo, shapes: dict[str, list[int]]) -> None:
+    def __init__(self, model: Model, shapes: dict[str, list[int]]) -> None:
         self._origin: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "model": model.name,
@@ -86,57 +57,58 @@ class Codec:
             )
 
     def encode(self, snapshot: Snapshot) -> bytes:
-        record, states = snapshot
+        record, tracks, nodes = snapshot
         fields = {
             "origin": self.origin,
             "size": record.size,
             "masks": record.masks,
-            "motions": {name: asdict(motion) for name, motion in record.motions.items()},
+            "motions": {
+                name: {field: track[field].tolist() for field in (*_STORED_FIELDS, "padding")}
+                for name, track in zip(nodes, tracks, strict=True)
+            },
             "frames_applied": record.frames_applied,
             "sequence": record.sequence,
-            "answers": list(
-                map(json_format.MessageToDict, (record.last_answer, *record.unacknowledged))
-            ),
+            "answers": list(map(dump_answer, (record.last_answer, *record.unacknowledged))),
         }
-        text = torch.frombuffer(bytearray(json.dumps(fields).encode()), dtype=torch.uint8)
         parts = {
-            f"{index}.{part}": tensor.contiguous()
-            for index, name in enumerate(record.motions)
-            for part, tensor in states[name].items()
+            f"{index}.{part}": np.ascontiguousarray(values)
+            for index, each in enumerate(nodes.values())
+            for part, values in each.items()
         }
-        return save(parts | {"record": text})
+        return save(parts | {"record": np.frombuffer(json.dumps(fields).encode(), np.uint8)})
 
     def decode(self, data: bytes) -> Snapshot:
         try:
-            tensors = load(data)
-            fields = json.loads(tensors["record"].numpy().tobytes())
+            tensors = {
+                name: np.frombuffer(entry["data"], _TYPES[entry["dtype"]])
+                for name, entry in deserialize(data)
+            }
+            fields = json.loads(tensors["record"].tobytes())
             self.check(fields["origin"])
-            last, *unacknowledged = (
-                json_format.ParseDict(answer, pb.FrameAnswer(), ignore_unknown_fields=True)
-                for answer in fields["answers"]
-            )
+            last, *unacknowledged = map(load_answer, fields["answers"])
             record = Record(
                 FrameSize(*fields["size"]),
                 fields["masks"],
-                _MOTIONS.validate_python(fields["motions"]),
                 last,
                 fields["frames_applied"],
                 fields["sequence"],
                 tuple(unacknowledged),
             )
             shapes = self._origin["shapes"].items()
-            # A tensor of another shape would be a fatal error on the device.
-            states = {
-                name: {part: tensors[f"{index}.{part}"].view(shape) for part, shape in shapes}
-                for index, name in enumerate(record.motions)
+            # A tensor of another shape would fail every batch that it joined.
+            nodes = {
+                name: {part: tensors[f"{index}.{part}"].reshape(shape) for part, shape in shapes}
+                for index, name in enumerate(fields["motions"])
             }
-        except (
-            SafetensorError,
-            json_format.Error,
-            KeyError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
+            return Snapshot(record, _tracks(list(fields["motions"].values())), nodes)
+        except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise SessionIncompatibleError("the session's snapshot is damaged") from error
-        return Snapshot(record, states)
+
+
+def _tracks(motions: list[dict[str, Any]]) -> Array:
+    tracks = np.zeros(len(motions), TRACK)
+    for track, motion in zip(tracks, motions, strict=True):
+        for field in _STORED_FIELDS:
+            track[field] = motion[field]
+        track["padding"] = motion["padding"] or 0
+    return tracks

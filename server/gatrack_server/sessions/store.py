@@ -16,8 +16,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import OutOfMemoryError
 
 from gatrack.errors import ConfigurationError, ServerFullError, ServerUnavailableError
-from gatrack.v1 import tracker_pb2 as pb
-from gatrack_server.runtime.settings import MEGABYTE, Settings
+from gatrack_model.backends.backend import MEGABYTE
+from gatrack_server.runtime.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Store:
         action: str,
         session_id: str,
         owner: str,
-        info: pb.SessionInfo | None = None,
+        info: bytes = b"",
         snapshot: bytes = b"",
         reply_bytes: int = 0,
         **fields: object,
@@ -68,7 +68,7 @@ class Store:
         self.check()
         request = json.dumps({"action": action, "owner": owner} | self._constants | fields)
         keys = f"gatrack:session:{session_id}", f"gatrack:owner:{owner}"
-        arguments = request, info.SerializeToString() if info else b"", snapshot
+        arguments = request, info, snapshot
         try:
             async with asyncio.timeout(
                 _TIMEOUT_S + (len(snapshot) + reply_bytes) / _SLOWEST_BYTES_PER_S

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,13 +13,16 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from gatrack import ServerInfo
 from gatrack.errors import GatrackError, InternalError, InvalidInputError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
-from gatrack.v1.status import code_of, status_of
+from gatrack.v1.status import ERROR_NAMES, SESSION_KEY, code_of, status_of
 from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
+from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
-from gatrack_server.sessions.sessions import Sessions
+from gatrack_server.sessions.sessions import Opening, Sessions
+from gatrack_server.transport import messages
 from gatrack_server.transport.access import Access
 from gatrack_server.transport.streams import Stream
 
@@ -42,14 +46,16 @@ Method = Callable[[Context, str], Awaitable[Message | None]]
 class TrackerServicer:
     def __init__(
         self,
-        info: pb.GetInfoResponse,
+        info: ServerInfo,
+        settings: Settings,
         engine: Engine,
         sessions: Sessions,
         keeper: Keeper,
         access: Access,
         metrics: Metrics,
     ) -> None:
-        self._info = info
+        self._info = messages.from_info(info)
+        self._settings = settings
         self._engine = engine
         self._sessions = sessions
         self._keeper = keeper
@@ -94,7 +100,7 @@ class TrackerServicer:
     def _fail(self, context: Context, error: GatrackError) -> None:
         # `abort`, or a traceback left in place, makes a cycle that keeps the request in memory.
         code, details, trailers = status_of(error.with_traceback(None))
-        self._metrics.calls_failed[code_of(error)].inc()
+        self._metrics.calls_failed[ERROR_NAMES[code_of(error)]].inc()
         context.set_code(code)
         context.set_details(details)
         context.set_trailing_metadata(trailers)
@@ -110,32 +116,43 @@ class TrackerServicer:
             lapse.cancel()
             if request.request_key:
                 _check_length("request_key", request.request_key, MIN_KEY_LENGTH)
-            first = await self._engine.start(request.frame, request.masks)
+            began, first = time.perf_counter(), None
+            try:
+                frame = messages.to_first_frame(request, self._settings)
+                first = await self._engine.start(frame, request.masks)
+            finally:
+                self._metrics.count_frame(first is not None, began)
             session_id = await asyncio.to_thread(_session_id, request, owner)
             await self._keeper.create(session_id, owner, first)
         _log("started", session_id)
-        return pb.StartSessionResponse(session_id=session_id, answer=first.record.last_answer)
+        answer = messages.from_answer(first.record.last_answer)
+        return pb.StartSessionResponse(session_id=session_id, answer=answer)
 
     async def _track(self, context: Context, owner: str) -> None:
-        opening = _opening(await _read_first(context, pb.TrackRequest))
-        if opening.mode == pb.STREAM_MODE_LIVE and not opening.resume:
+        if plain := _plain_opening(context):
+            opening = plain
+        else:
+            opening = _opening(await _read_first(context, pb.TrackRequest))
+        if opening.live and not opening.resume:
             found = await self._keeper.describe(opening.session_id, owner)
             if found.frames_applied == 1 and not found.attached:
-                await self._engine.admit_live(len(found.last_answer.result.targets))
+                await self._engine.admit_live(len(found.target_ids))
         writer = await self._keeper.attach(opening, owner)
         self._metrics.streams_opened["resumed" if opening.resume else "new"].inc()
         _log("resumed" if opening.resume else "opened", opening.session_id)
         read = partial(_read, context, pb.TrackRequest)
-        stream = Stream(writer, read, context.write, self._engine, self._keeper, self._metrics)
-        work = asyncio.create_task(stream.run())
+        stream = Stream(
+            writer, read, context.write, self._engine, self._keeper, self._settings, self._metrics
+        )
+        writer.task = work = asyncio.create_task(stream.run(greet=not plain))
         try:
             # Waiting beside the work lets a stream end even if its client has stopped reading.
             endings: list[asyncio.Future[Any]] = [work, writer.revoked, self._stopping]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            writer.check()
             if work.done():
                 work.result()
                 return await self._keeper.hand_over(writer)
-            writer.check()
             async with stream.answering:
                 await self._keeper.hand_over(writer)
                 raise ServerUnavailableError("the server is stopping")
@@ -146,7 +163,8 @@ class TrackerServicer:
     async def _get_session(self, context: Context, owner: str) -> pb.GetSessionResponse:
         session_id = (await _read_first(context, pb.GetSessionRequest)).session_id
         _check_length("session_id", session_id)
-        return pb.GetSessionResponse(session=await self._keeper.describe(session_id, owner))
+        summary = await self._keeper.describe(session_id, owner)
+        return pb.GetSessionResponse(session=messages.from_summary(summary))
 
     async def _end_session(self, context: Context, owner: str) -> pb.EndSessionResponse:
         request = await _read_first(context, pb.EndSessionRequest)
@@ -205,19 +223,25 @@ async def _read_first(context: Context, kind: type[Request]) -> Request:
     return request
 
 
-def _opening(request: pb.TrackRequest) -> pb.OpenStream:
+def _plain_opening(context: Context) -> Opening | None:
+    """A call whose metadata names its session sends only frames, and reads only answers."""
+    named = [str(value) for key, value in context.invocation_metadata() or () if key == SESSION_KEY]
+    if len(named) > 1:
+        raise InvalidInputError(f"the metadata key {SESSION_KEY} is given {len(named)} times")
+    for session_id in named:
+        _check_length(SESSION_KEY, session_id)
+    return Opening(named[0]) if named else None
+
+
+def _opening(request: pb.TrackRequest) -> Opening:
     if not request.HasField("open"):
-        raise InvalidInputError("a stream must begin with `open`")
+        raise InvalidInputError(
+            f"a stream must begin with `open`, or name its session in the metadata {SESSION_KEY}"
+        )
     given = request.open
     if given.mode not in pb.StreamMode.values():
         raise InvalidInputError(f"stream mode {given.mode} is neither lossless nor live")
     _check_length("session_id", given.session_id)
     _check_length("claim", given.claim, least=given.resume)
-    # The session keeps this, so it must not hold on to the rest of a large message.
-    return pb.OpenStream(
-        session_id=given.session_id,
-        mode=given.mode,
-        claim=given.claim,
-        attempt=given.attempt,
-        resume=given.resume,
-    )
+    live = given.mode == pb.STREAM_MODE_LIVE
+    return Opening(given.session_id, live, given.claim, given.attempt, given.resume)

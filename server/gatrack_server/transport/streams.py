@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 
@@ -13,11 +14,12 @@ from gatrack.errors import (
     SessionError,
 )
 from gatrack.v1 import tracker_pb2 as pb
-from gatrack.v1.status import code_of
-from gatrack_server.engine.engine import Engine, answer_to
+from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
+from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
-from gatrack_server.sessions.sessions import Writer
+from gatrack_server.sessions.sessions import Answer, Writer
+from gatrack_server.transport import messages
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ class LiveBacklog:
     """Frames read but not yet answered. A new frame turns those without edits into drops."""
 
     def __init__(self) -> None:
-        self._entries: deque[pb.Frame | pb.FrameAnswer] = deque()
+        self._entries: deque[pb.Frame | Answer] = deque()
         self._frames = 0
         self._closed = False
         self._changed = asyncio.Condition()
@@ -43,8 +45,7 @@ class LiveBacklog:
             # Each put drops the frame before it, so only the last can be droppable.
             last = self._entries[-1] if self._entries else None
             if isinstance(last, pb.Frame) and not last.edits:
-                self._entries[-1] = drop = answer_to(last)
-                drop.dropped.SetInParent()
+                self._entries[-1] = messages.unapplied(last, None)
                 self._frames -= 1
             self._entries.append(frame)
             self._frames += 1
@@ -56,7 +57,7 @@ class LiveBacklog:
             self._closed = True
             self._changed.notify_all()
 
-    async def get(self) -> pb.Frame | pb.FrameAnswer | None:
+    async def get(self) -> pb.Frame | Answer | None:
         """The oldest entry, or None once all are taken and no more will come."""
         async with self._changed:
             await self._changed.wait_for(lambda: self._entries or self._closed)
@@ -77,6 +78,7 @@ class Stream:
         write: Write,
         engine: Engine,
         keeper: Keeper,
+        settings: Settings,
         metrics: Metrics,
     ) -> None:
         self.answering = asyncio.Lock()
@@ -86,18 +88,22 @@ class Stream:
         self._write = write
         self._engine = engine
         self._keeper = keeper
+        self._settings = settings
         self._metrics = metrics
 
-    async def run(self) -> None:
+    async def run(self, greet: bool) -> None:
+        """With `greet`, it begins by saying where the session stands."""
         session = self._writer.session
-        await self._write(
-            pb.TrackResponse(
-                opened=session.describe(),
-                durable_sequence=self._keeper.durable_sequence(self._writer),
-                unacknowledged=session.record.unacknowledged,
-                stored=self._keeper.stores,
+        if greet:
+            await self._write(
+                pb.TrackResponse(
+                    opened=messages.from_summary(session.summary()),
+                    durable_sequence=self._keeper.durable_sequence(self._writer),
+                    unacknowledged=map(messages.from_answer, session.record.unacknowledged),
+                    stored=self._keeper.stores,
+                )
             )
-        )
+        # A lossless stream is read only after an answer, so flow control slows its sender.
         if not session.live:
             while await self._answer(await self._next_frame()):
                 pass
@@ -121,42 +127,44 @@ class Stream:
     async def _next_frame(self) -> pb.Frame | None:
         request = await self._read()
         if request is not None and not request.HasField("frame"):
-            raise InvalidInputError("every message of a stream after the first must be a frame")
+            raise InvalidInputError("every message of a stream but its opening must be a frame")
         return None if request is None else request.frame
 
-    async def _answer(self, entry: pb.Frame | pb.FrameAnswer | None) -> bool:
+    async def _answer(self, entry: pb.Frame | Answer | None) -> bool:
         """Whether there was anything to answer."""
         if entry is None:
             return False
         async with self.answering:
+            acknowledged = size = 0
             if isinstance(entry, pb.Frame):
-                frame, answer = entry, await self._track(entry)
+                answer, acknowledged = await self._track(entry), entry.acknowledged
+                size = entry.ByteSize() if entry.sequence and self._keeper.stores else 0
             else:
-                frame, answer = None, entry
+                answer = entry
                 self._metrics.frames["dropped"].inc()
             self._writer.check()
             # A commit has recorded a result. Drops and errors must be told again as well.
             session = self._writer.session
-            session.record = session.record.answered(answer, frame.acknowledged if frame else 0)
-            durable = self._keeper.durable_sequence(self._writer, frame)
-            await self._write(pb.TrackResponse(answer=answer, durable_sequence=durable))
+            session.record = session.record.answered(answer, acknowledged)
+            response = pb.TrackResponse()
+            response.durable_sequence = self._keeper.durable_sequence(self._writer, size)
+            messages.fill_answer(response.answer, answer)
+            await self._write(response)
         return True
 
-    async def _track(self, frame: pb.Frame) -> pb.FrameAnswer:
+    async def _track(self, message: pb.Frame) -> Answer:
+        began = time.perf_counter()
         try:
-            return await self._engine.advance(self._writer, frame)
+            frame = messages.to_frame(message, self._settings)
+            answer = await self._engine.advance(self._writer, frame)
         except (SessionError, ServerUnavailableError):
             raise
         except GatrackError as error:
-            # No variable may outlive this block: with the traceback it would pin the frame.
-            return _refusal(frame, error)
-        except Exception:
+            answer = messages.unapplied(message, error.with_traceback(None))
+        except Exception as error:
             logger.exception("a frame failed", extra={"event": "frame_failed"})
-            failure = "the server failed on this frame; its log has the details"
-            return _refusal(frame, InternalError(failure))
-
-
-def _refusal(frame: pb.Frame, error: GatrackError) -> pb.FrameAnswer:
-    answer = answer_to(frame)
-    answer.error.code, answer.error.message = code_of(error), str(error)
-    return answer
+            error.with_traceback(None)
+            failure = InternalError("the server failed on this frame; its log has the details")
+            answer = messages.unapplied(message, failure)
+        self._metrics.count_frame(not isinstance(answer.outcome, GatrackError), began)
+        return answer

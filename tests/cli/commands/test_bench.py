@@ -15,11 +15,11 @@ from click.testing import CliRunner
 
 import gatrack
 from gatrack.errors import ConfigurationError, ServerUnavailableError
+from gatrack.geometry import FrameSize
 from gatrack_cli.commands.bench import footage
 from gatrack_cli.commands.bench.load import Endpoint, Load, apply
 from gatrack_cli.main import main
-from gatrack_model.tracking.motion import FrameSize
-from gatrack_server.runtime.replicas import _shares, run_replicas
+from gatrack_server.runtime.replicas import _shares
 from gatrack_server.runtime.settings import Settings
 from harness import GATRACK, eventually, gatrack_command
 
@@ -117,9 +117,10 @@ def test_replicas_take_consecutive_ports_and_share_the_threads():
 
 def test_a_replica_s_busy_port_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        settings = Settings(port=taken.getsockname()[1], metrics_port=0)
-        with pytest.raises(ConfigurationError, match="cannot listen"), run_replicas(settings):
-            pass
+        done = gatrack_command(
+            "serve", "--replicas=2", "--metrics-port=0", "--port", taken.getsockname()[1]
+        )
+    assert (done.returncode, "cannot listen" in done.stderr) == (1, True)
 
 
 def is_down(address):

@@ -1,4 +1,10 @@
-"""The runner on each device. These need only the model's packages, and no server."""
+"""Each backend, on each device."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,107 +13,237 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clips import mean_iou
+from gatrack import ServerFullError
+from gatrack._settings import TrackingSettings
+from gatrack_model.backends import devices
+from gatrack_model.backends.backend import DeviceLostError, SlotPool, joined, parked, part
+from gatrack_model.backends.onnx_runtime import GRAPHS
+from gatrack_model.backends.pytorch import TorchBackend, padded_sizes
+from gatrack_model.catalog import ModelSource, find_model
+from gatrack_model.formats.thresholds import SearchThresholds
+from gatrack_model.networks.building import load_network
 from gatrack_model.networks.fast import state
 from gatrack_model.networks.fast.identity import Identity
-from gatrack_model.networks.fast.model import RULES, in_pytorch, load_model, load_network
+from gatrack_model.networks.fast.model import FastModel
 from gatrack_model.networks.fast.network import Recent, Template
-from gatrack_model.tracking.marks import Mark
-from gatrack_model.tracking.motion import FrameSize, Motion, Prior
-from gatrack_server.runner import Runner, StartJob, StepJob, padded_sizes
+from gatrack_model.tracking.frame_tracker import Prior
+from tracking import on_gpu, opened, started
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
-SIZE = FrameSize(640, 360)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+SLOTS = {str(slot): slot for slot in range(5)}
 
 
-def started(model, clip, **options):
-    """A runner with the ball in slots 0, 2, 4 and the fish in 1, 3, and a step for each."""
-    runner, jobs = Runner(model, slots=5, max_batch=5, **options), []
-    for slot in range(5):
-        motion = Motion((clip.ball, clip.fish)[slot % 2][0])
-        window, search = motion.window(SIZE, RULES), motion.search(SIZE, RULES)
-        prompt = Mark(motion.box).prompt(window, SIZE)
-        [first] = runner.start([StartJob(window.cut(clip.frames[0]), prompt)])
-        runner.write({slot: first.changes})
-        jobs.append(StepJob(search.window.cut(clip.frames[1 + slot]), search.prior, slot))
-    return runner, jobs
+def backend_of(file, kind, **options):
+    """`kind` is onnx, or the device that PyTorch runs it on."""
+    source, options = ModelSource.of(file), {"max_targets": 5, "max_batch": 5} | options
+    if kind != "cpu":
+        return opened(source, "cpu" if kind == "onnx" else kind, **options)
+    place, half = torch.device("cpu"), options.get("half_precision", False)
+    load = partial(FastModel, load_network(file), file.thresholds, place, half)
+    return TorchBackend(source.model, load, place, TrackingSettings(**options))
 
 
-def configured(model_file, clip, device, half_precision=False, **options):
-    return started(load_model(model_file, device, 1, half_precision), clip, **options)
+def prepared(file, clip, kind, **options):
+    """The ball is in slots 0, 2 and 4, and the fish in 1 and 3. Each has a step of its own."""
+    backend = backend_of(file, kind, **options)
+    driven = started(backend, ([clip.ball[0], clip.fish[0]] * 3)[:5], clip.frames[0])
+    steps = [part(next(driven.job(clip.frames[1 + n])), slice(n, n + 1)) for n in range(5)]
+    return backend, steps
 
 
-def numbers(detections):
+def numbers(backend, steps):
     """Boxes in crop pixels, and scores in percent."""
-    return np.array([(*found.box, 100 * found.score) for found in detections])
+    return backend.step(joined(steps)).boxes * (1, 1, 1, 1, 100)
 
 
+@pytest.fixture(scope="module")
 def alone_on_cpu(model_file, clip):
-    runner, jobs = started(load_model(model_file, CPU), clip)
-    return numbers(runner.step([job])[0] for job in jobs)
+    backend, steps = prepared(model_file, clip, "onnx")
+    return np.concatenate([numbers(backend, [step]) for step in steps])
 
 
-CONFIGURATIONS = [
-    pytest.param(CPU, {}, 0.01, id="cpu"),
-    pytest.param(CPU, {"fixed_shapes": True}, 0.01, id="cpu-padded"),
-    pytest.param(CUDA, {}, 0.05, id="cuda", marks=needs_gpu),
-    pytest.param(CUDA, {"fixed_shapes": True}, 0.05, id="cuda-graphs", marks=needs_gpu),
-    pytest.param(CUDA, {"half_precision": True}, 1, id="cuda-half", marks=needs_gpu),
-    pytest.param(
-        CUDA, {"half_precision": True, "fixed_shapes": True}, 1, id="cuda-both", marks=needs_gpu
-    ),
-]
+CONFIGURATIONS = pytest.mark.parametrize(
+    ("kind", "options", "tolerance"),
+    [
+        pytest.param("onnx", {}, 0.01, id="onnx"),
+        pytest.param("cpu", {}, 0.01, id="torch"),
+        pytest.param("cpu", {"cuda_graphs": True}, 0.01, id="torch-padded"),
+        on_gpu("cuda", {}, 0.05, id="cuda"),
+        on_gpu("cuda", {"cuda_graphs": True}, 0.05, id="cuda-graphs"),
+        on_gpu("cuda", {"half_precision": True}, 1, id="cuda-half"),
+        on_gpu("cuda", {"half_precision": True, "cuda_graphs": True}, 1, id="cuda-both"),
+    ],
+)
+IN_PYTORCH = pytest.mark.parametrize("kind", ["cpu", on_gpu("cuda", id="cuda")])
 
 
-@pytest.mark.parametrize(("device", "options", "tolerance"), CONFIGURATIONS)
-def test_a_step_is_the_same_whatever_shares_its_batch(model_file, clip, device, options, tolerance):
-    expected = alone_on_cpu(model_file, clip)
-    runner, jobs = configured(model_file, clip, device, **options)
+@CONFIGURATIONS
+def test_a_step_is_the_same_whatever_shares_its_batch(
+    model_file, clip, alone_on_cpu, kind, options, tolerance
+):
+    backend, steps = prepared(model_file, clip, kind, **options)
+    backend.warm_up()
     for order in [4, 3, 2, 1, 0], [1, 0, 3], [2], [0, 4]:
-        found = numbers(runner.step([jobs[index] for index in order]))
-        np.testing.assert_allclose(found, expected[order], atol=tolerance)
+        found = numbers(backend, [steps[index] for index in order])
+        np.testing.assert_allclose(found, alone_on_cpu[order], atol=tolerance)
+    # Lanes overlap, and one's upload must not reach another's batch.
+    with ThreadPoolExecutor(5) as lanes:
+        for _ in range(4):
+            found = np.concatenate([*lanes.map(lambda step: numbers(backend, [step]), steps)])
+            np.testing.assert_allclose(found, alone_on_cpu, atol=tolerance)
 
 
-@pytest.mark.parametrize(("device", "options", "_"), CONFIGURATIONS)
-def test_a_step_changes_the_cache_only_when_written(model_file, clip, device, options, _):
-    runner, jobs = configured(model_file, clip, device, **options)
-    before = [runner.read(slot) for slot in range(5)]
-    changes = runner.step(jobs[:3])[0].changes
-    staged = {name: part.to(CPU, torch.float32, copy=True) for name, part in changes.items()}
-    runner.step(jobs[1:4])
-    assert all(part.untyped_storage().nbytes() == part.nbytes for part in changes.values())
-    torch.testing.assert_close([runner.read(slot) for slot in range(5)], before, rtol=0, atol=0)
+@CONFIGURATIONS
+def test_a_step_changes_the_cache_only_when_committed(model_file, clip, kind, options, tolerance):
+    backend, steps = prepared(model_file, clip, kind, **options)
+    before = backend.read(SLOTS).result()
+    backend.step(joined(steps))
+    # A padded batch's further row must not stage anything for the slot that was last in it.
+    backend.step(joined([steps[n]._replace(crops=0 * steps[n].crops) for n in (1, 2, 4)]))
+    np.testing.assert_equal(backend.read(SLOTS).result(), before)
 
-    runner.write({0: changes})
-    torch.testing.assert_close(runner.read(0), before[0] | staged, rtol=0, atol=0)
-    assert any(not torch.equal(part, before[0][name]) for name, part in staged.items())
+    unmoved = backend.read(SLOTS)
+    backend.commit([0])
+    backend.commit([3])
+    after = backend.read(SLOTS).result()
+    np.testing.assert_equal(unmoved.result(), before)
+    exact, steps = prepared(model_file, clip, "onnx")
+    exact.step(joined(steps))
+    exact.commit([0, 3])
+    for name, expected in exact.read(SLOTS).result().items():
+        np.testing.assert_equal(after[name]["template"], before[name]["template"])
+        assert np.array_equal(after[name]["experience"], before[name]["experience"]) == (
+            name in "124"
+        )
+        assert np.abs(after[name]["experience"] - expected["experience"]).mean() < tolerance / 100
 
 
-@pytest.mark.parametrize(("device", "options", "_"), CONFIGURATIONS)
-def test_a_whole_track_follows_the_target(model_file, clip, device, options, _):
-    runner, _ = configured(model_file, clip, device, **options)
-    motion, boxes = Motion(clip.ball[0]), []
+@CONFIGURATIONS
+def test_a_slot_can_be_given_away_as_soon_as_its_read_is_asked_for(
+    model_file, clip, kind, options, tolerance
+):
+    backend, _ = prepared(model_file, clip, kind, **options)
+    before = backend.read(SLOTS).result()
+    ball, fish = backend.read({"a": 0}), backend.read({"a": 1})
+    backend.write({"a": 0}, fish)
+    backend.write({"a": 1}, ball)
+    np.testing.assert_equal(backend.read({"0": 1, "1": 0}).result(), {n: before[n] for n in "01"})
+
+
+@CONFIGURATIONS
+def test_a_whole_track_follows_the_target(model_file, clip, kind, options, tolerance):
+    backend = backend_of(model_file, kind, **options)
+    driven, boxes = started(backend, clip.ball[:1], clip.frames[0]), []
     for frame in clip.frames[1:]:
-        search = motion.search(SIZE, RULES)
-        [found] = runner.step([StepJob(search.window.cut(frame), search.prior, 0)])
-        runner.write({0: found.changes})
-        motion = motion.after(search, found.box, found.score, SIZE, RULES)
-        boxes.append(motion.visible_box(SIZE))
+        boxes.append(driven.track(frame).results["0"].box)
+        backend.commit([0])
     assert mean_iou(boxes, clip.ball[1:]) > 0.75
 
 
-def test_the_cpu_runtime_agrees_with_the_pytorch_network_that_cuda_runs(model_file, clip):
+@pytest.mark.parametrize("changed", [False, True])
+def test_the_cpu_runtime_agrees_with_the_pytorch_network_that_cuda_runs(model_file, clip, changed):
     """If this fails after a change to the network or its steps, run scripts/export_graphs.py."""
-    rng, outputs = np.random.default_rng(0), []
+    rng, outputs, limits = np.random.default_rng(0), [], model_file.thresholds
+    own = {field.name for field in fields(limits)} - {f.name for f in fields(SearchThresholds)}
+    own |= {"colour_rate", "return_likeness_from", "return_likeness_to"}
+    named = json.loads((GRAPHS / "constants.json").read_text())["step"]
+    assert {name.removeprefix("thresholds.") for name in named if "thresholds." in name} == own
+    if changed:
+        limits = replace(limits, **{name: 0.8 * getattr(limits, name) for name in own})
     priors = [Prior(*rng.uniform(20, 170, 4), n % 2, n % 3 > 0, 0, 0, 9, 9, 1) for n in range(15)]
-    for model in load_model(model_file, CPU), in_pytorch(load_network(model_file), CPU, False):
-        runner, jobs = started(model, clip)
+    for kind in "onnx", "cpu":
+        backend, steps = prepared(replace(model_file, thresholds=limits), clip, kind)
         # Seen in the wrong crop, a target has many weak candidates, among which the prior decides.
-        jobs += [job._replace(slot=(job.slot + 1) % 4) for job in jobs] * 2
-        steps = (job._replace(prior=prior) for job, prior in zip(jobs, priors, strict=True))
-        found = [runner.step([job])[0] for job in steps]
-        outputs.append((numbers(found), [each.changes for each in found]))
-    torch.testing.assert_close(*outputs, rtol=0, atol=0.01)
+        steps += [step._replace(slots=[(step.slots[0] + 1) % 4]) for step in steps] * 2
+        outputs.append([])
+        for step, prior in zip(steps, priors, strict=True):
+            found = numbers(backend, [step._replace(priors=np.float32([prior]))])
+            before = backend.read(slots := {"": step.slots[0]})
+            backend.commit(step.slots)
+            outputs[-1].append(np.append(found, backend.read(slots).result()[""]["experience"]))
+            backend.write(slots, before)
+    np.testing.assert_allclose(*outputs, rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("family", ["siamgat", "cgacd"])
+@pytest.mark.parametrize(
+    ("device", "graphs"),
+    [("cpu", True), on_gpu("cuda", False, id="cuda"), on_gpu("cuda", True, id="cuda-graphs")],
+)
+def test_a_published_network_s_padded_batch_gives_the_boxes_of_single_steps(
+    checkpoint, clip, family, device, graphs
+):
+    source, found = find_model(str(checkpoint[family]), "otb"), []
+    for place, padded, size in ("cpu", False, 1), (device, graphs, 3):
+        backend = opened(source, place, max_targets=3, max_batch=size + 1, cuda_graphs=padded)
+        driven = started(backend, [clip.ball[0], clip.fish[0], (9, 9, 12, 200)], clip.frames[0])
+        step = next(driven.job(clip.frames[1]))
+        parts = (part(step, slice(n, n + size)) for n in range(0, 3, size))
+        found.append(np.concatenate([numbers(backend, [each]) for each in parts]))
+    np.testing.assert_allclose(*found, atol=0.05)
+
+
+@IN_PYTORCH
+def test_a_failed_allocation_fails_one_batch(model_file, clip, alone_on_cpu, kind, monkeypatch):
+    backend, steps = prepared(model_file, clip, kind)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="alloc") as caught:
+        patch.setattr(FastModel, "step", lambda _, crops, *__: crops.new_empty(2**55))
+        backend.step(joined(steps))
+    assert not isinstance(caught.value, DeviceLostError)
+    np.testing.assert_allclose(numbers(backend, steps), alone_on_cpu, atol=0.05)
+
+
+def test_a_device_that_fails_again_at_once_is_lost(model_file, clip, monkeypatch):
+    def ruined(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    backend, steps = prepared(model_file, clip, "cpu")
+    monkeypatch.setattr(FastModel, "step", ruined)
+    monkeypatch.setattr(torch.cpu, "synchronize", ruined)
+    with pytest.raises(DeviceLostError):
+        backend.step(steps[0])
+
+
+def test_a_write_that_failed_is_made_before_any_step(model_file, clip, alone_on_cpu):
+    backend, steps = prepared(model_file, clip, "cpu")
+    fish = backend.read({"": 1}).result()[""]
+    backend.write({"": 0}, parked(nodes := {"": fish | {"template": np.zeros(3, np.float32)}}))
+    with pytest.raises(RuntimeError, match="size"):
+        backend.step(steps[2])
+    nodes[""] = fish
+    found = numbers(backend, [steps[1]._replace(slots=[0])])
+    np.testing.assert_allclose(found, alone_on_cpu[1:2], atol=0.01)
+
+
+@IN_PYTORCH
+def test_commits_go_to_the_device_together(model_file, clip, kind, monkeypatch):
+    backend, steps = prepared(model_file, clip, kind)
+    backend.step(joined(steps))
+    copies, copy = [], torch.Tensor.index_copy_
+    monkeypatch.setattr(
+        torch.Tensor, "index_copy_", lambda *given: copies.append(given[2].tolist()) or copy(*given)
+    )
+    for slots in [3], [0, 1], [4]:
+        backend.commit(slots)
+    backend.read({}).result()
+    assert copies == [[3, 0, 1, 4]]
+
+
+def test_the_backend_s_threads_are_its_own(model_file, clip, monkeypatch):
+    def count():
+        return ThreadPoolExecutor(1).submit(torch.get_num_threads).result(), torch.get_num_threads()
+
+    before, seen, step = count(), [], FastModel.step
+    backend, steps = prepared(model_file, clip, "cpu", threads=before[1] + 2)
+    monkeypatch.setattr(
+        FastModel, "step", lambda *given: seen.append(torch.get_num_threads()) or step(*given)
+    )
+    (caller := threading.Thread(target=backend.step, args=steps[:1])).start()
+    caller.join()
+    assert (seen, count(), torch.is_grad_enabled()) == ([before[1] + 2], before, True)
+
+
+def test_the_driver_and_pytorch_agree_on_whether_there_is_a_gpu():
+    assert devices.has_nvidia_gpu() == torch.cuda.is_available() != devices.is_cpu("auto")
 
 
 def test_the_layouts_name_the_parts_in_the_order_that_they_are_packed():
@@ -115,23 +251,9 @@ def test_the_layouts_name_the_parts_in_the_order_that_they_are_packed():
     assert tuple(state.EXPERIENCE) == Recent._fields + Identity._fields
 
 
-def test_half_precision_keeps_the_boxes(model_file, clip):
-    model = in_pytorch(load_network(model_file), CPU, half_precision=True)
-    runner, jobs = started(model, clip, fixed_shapes=True)
-    expected = alone_on_cpu(model_file, clip)[:3]
-    np.testing.assert_allclose(numbers(runner.step(jobs[:3])), expected, atol=1)
-
-
-def test_padding_rows_read_the_scratch_slot(model_file, clip, monkeypatch):
-    model, states = load_model(model_file, CPU), []
-    runner, jobs = started(model, clip, fixed_shapes=True)
-    step = model.step
-    monkeypatch.setattr(model, "step", lambda *inputs: states.append(inputs[-1]) or step(*inputs))
-    runner.step(jobs)
-    assert len(runner.step(jobs[:3])) == 3
-    for name, part in states[-1].items():
-        assert len(part) == 4
-        assert torch.equal(part[3], runner.read(5)[name])
+def test_half_precision_keeps_the_boxes(model_file, clip, alone_on_cpu):
+    backend, steps = prepared(model_file, clip, "cpu", half_precision=True, cuda_graphs=True)
+    np.testing.assert_allclose(numbers(backend, steps[:3]), alone_on_cpu[:3], atol=1)
 
 
 @given(st.integers(1, 300))
@@ -140,3 +262,18 @@ def test_every_batch_has_a_padded_size_under_twice_its_own(max_batch):
     assert sizes == sorted(set(sizes))
     assert sizes[-1] == max_batch
     assert all(any(n <= size < 2 * n for size in sizes) for n in range(1, max_batch + 1))
+
+
+@given(st.lists(st.integers(-3, 6)))
+def test_a_slot_has_one_owner_and_allocation_is_all_or_nothing(moves):
+    pool, held = SlotPool(10), []
+    for count in moves:
+        if count < 0:
+            pool.release(held[count:])
+            del held[count:]
+        elif count > 10 - len(held):
+            with pytest.raises(ServerFullError):
+                pool.allocate(count)
+        else:
+            held += pool.allocate(count)
+        assert len(set(held) & set(range(10))) == len(held) == 10 - pool.free

@@ -1,6 +1,7 @@
 """Model files, ground truth, and sequences."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,19 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
+import gatrack
 from clips import mean_iou
 from gatrack.errors import DatasetError, ModelFileError
 from gatrack_model.backends.onnx_runtime import GRAPHS
 from gatrack_model.datasets import find_sequences
 from gatrack_model.formats import model_file as files
 from gatrack_model.formats.ground_truth import parse_ground_truth, read_ground_truth
-from gatrack_model.networks.fast.model import load_network
+from gatrack_model.networks.building import load_network, weights_of
 from tools import ROOT
 
 
 def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
     assert sum(weight.nbytes for weight in model_file.weights.values()) < 8_000_000
-    assert [b".py" in graph.read_bytes() for graph in GRAPHS.iterdir()] == [False, False]
+    assert [b".py" in graph.read_bytes() for graph in GRAPHS.iterdir()] == [False] * 3
 
 
 @pytest.mark.parametrize(
@@ -29,7 +31,7 @@ def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-99_999] + bytes([data[-99_999] ^ 1]) + data[-99_998:], "checksum"),
-        (lambda data: data.replace(b'version\\": 3', b'version\\": 7'), "format version 7"),
+        (lambda data: data.replace(b'version\\": 4', b'version\\": 7'), "format version 7"),
     ],
 )
 def test_a_damaged_model_file_is_refused(model_file, tmp_path, damage, words):
@@ -49,11 +51,45 @@ def test_a_file_of_another_model_is_refused(model_file, tmp_path):
     files.write_model_file(
         path, model_file.design, model_file.weights | {"output.bias": np.zeros(9)}, {}
     )
-    with pytest.raises(ModelFileError, match=r"output\.bias"):
-        load_network(files.read_model_file(str(path)))
+    for load in gatrack.LocalClient, lambda path: load_network(files.read_model_file(str(path))):
+        with pytest.raises(gatrack.GatrackError, match=r"output\.bias"):
+            load(path)
 
 
-def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip):
+def test_a_file_s_thresholds_rule_its_tracking(model_file, clip, tmp_path):
+    def state(**changes):
+        thresholds = replace(model_file.thresholds, **changes)
+        path, design = tmp_path / "model.safetensors", model_file.design
+        files.write_model_file(path, design, model_file.weights, {}, thresholds)
+        with gatrack.LocalClient(path) as client:
+            return client.start_session(clip.frames[0], clip.ball[0]).update(clip.frames[1]).state
+
+    # Only a wide search can then save the target, and the graph caps its score by its colours.
+    assert state(lose_below=1) == "tracking"
+    assert state(lose_below=1, return_likeness_from=2, return_likeness_to=3) == "lost"
+    for changes, words in [
+        ({"lose_below": "high"}, "lose_below is 'high'"),
+        ({"fading": float("nan")}, "fading is nan"),
+        ({"searches_per_frame": 0.5}, "not a whole number"),
+        ({"sweep_pitch": 0}, "must be above 0"),
+        ({"continuity_from": 0.95}, "must be below continuity_to"),
+    ]:
+        with pytest.raises(gatrack.ConfigurationError, match=words):
+            state(**changes)
+
+
+@pytest.mark.parametrize(("version", "lose_below"), [(3, 0.1), (4, 0.125)])
+def test_a_stored_model_file_opens_and_tracks(clip, version, lose_below):
+    """Every later release must pass this with these very files."""
+    path = ROOT / "tests" / "fixtures" / f"model-v{version}.safetensors"
+    file = files.read_model_file(str(path))
+    assert (file.format_version, file.thresholds.lose_below) == (version, lose_below)
+    with gatrack.LocalClient(path) as client:
+        session = client.start_session(clip.frames[0], clip.ball[0])
+        assert mean_iou([r.box for r in session.track(clip.frames[1:9])], clip.ball[1:9]) > 0.75
+
+
+def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip, tmp_path):
     path = ROOT / "recipes" / "fast-base.safetensors"
     file = files.read_model_file(str(path))
     assert file.format_version == 1
@@ -68,8 +104,10 @@ def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip):
 
     boxes = track()
     assert mean_iou(boxes, clip.ball[1:15]) > 0.75
-    # The parts that it lacks are drawn afresh at each load, and must have no say.
-    assert track() == boxes
+    # For training, the parts that it lacks are drawn afresh, and must have no say.
+    path = tmp_path / "filled.safetensors"
+    files.write_model_file(path, file.design, weights_of(load_network(file)), {})
+    assert mean_iou(track(), boxes) > 0.999
 
 
 @given(

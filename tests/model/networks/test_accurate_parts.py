@@ -9,19 +9,17 @@ from transformers import Sam2VideoInferenceSession
 
 from clips import DEV_DATA
 from gatrack import Box, Point
-from gatrack.errors import ModelFileError
+from gatrack.errors import InvalidBoxError, ModelFileError
+from gatrack_model.backends.backend import joined, part
 from gatrack_model.catalog import find_model
 from gatrack_model.networks.accurate import memory, outlines
-from gatrack_model.networks.accurate.model import CROP_SIZE, _choose, load_model
+from gatrack_model.networks.accurate.model import CROP_SIZE, _choose
 from gatrack_model.networks.accurate.sam import Masks, Memory, Sam, load_library_model, pick
 from gatrack_model.tracking.crops import Window
 from gatrack_model.tracking.marks import Click, Mark
-from gatrack_model.tracking.motion import FrameSize, Motion
-from gatrack_server.runner import Runner, StartJob, StepJob
+from tracking import ACCURATE, on_gpu, opened, started
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
-SIZE = FrameSize(640, 360)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+CPU, LIMITS = torch.device("cpu"), ACCURATE.thresholds
 
 
 @pytest.fixture(params=["small_sam", pytest.param("real_sam", marks=pytest.mark.download)])
@@ -69,44 +67,37 @@ def test_steps_agree_with_the_library_s_own_video_inference(folder, clip):
 
 def stepped(folder, clip, device, half_precision, **options):
     """Three targets' masks and scores on their third frame, from one batch and from three."""
-    model = load_model(folder, device, half_precision=half_precision)
-    runner, rules, jobs = Runner(model, slots=3, max_batch=4, **options), model.rules, []
-    for slot, box in enumerate([clip.ball[0], clip.fish[0], Box(300, 20, 200, 300)]):
-        [view], search = Mark(box).views(SIZE, rules), Motion(box).search(SIZE, rules)
-        [first] = runner.start([StartJob(view.cut(clip.frames[0]), Mark(box).prompt(view, SIZE))])
-        runner.write({slot: first.changes})
-        [second] = runner.step([StepJob(search.window.cut(clip.frames[1]), search.prior, slot)])
-        runner.write({slot: second.changes})
-        jobs.append(StepJob(search.window.cut(clip.frames[2]), search.prior, slot))
-    return runner.step(jobs), [runner.step([job])[0] for job in jobs]
+    options |= {"half_precision": half_precision, "max_targets": 3, "max_batch": 4}
+    backend = opened(find_model(str(folder)), device, **options)
+    driven = started(backend, [clip.ball[0], clip.fish[0], (300, 20, 200, 300)], clip.frames[0])
+    backend.step(next(driven.job(clip.frames[1])))
+    backend.commit([0, 1, 2])
+    step = next(driven.job(clip.frames[2]))
+    return backend.step(step), joined([backend.step(part(step, slice(n, n + 1))) for n in range(3)])
 
 
-def assert_alike(detections, others, tolerance):
-    for found, other in zip(detections, others, strict=True):
-        assert found.score == pytest.approx(other.score, abs=tolerance)
-        assert ((found.mask > 0) != (other.mask > 0)).sum() <= tolerance * (other.mask > 0).sum()
+def assert_alike(found, other, tolerance):
+    np.testing.assert_allclose(found.boxes[:, 4], other.boxes[:, 4], atol=tolerance)
+    for mask, theirs in zip(found.masks, other.masks, strict=True):
+        assert ((mask > 0) != (theirs > 0)).sum() <= tolerance * (theirs > 0).sum()
 
 
 @pytest.mark.parametrize(
-    ("device", "fixed_shapes"),
-    [
-        (CPU, True),
-        pytest.param(CUDA, False, marks=needs_gpu),
-        pytest.param(CUDA, True, marks=needs_gpu),
-    ],
+    ("device", "graphs"),
+    [("cpu", True), on_gpu("cuda", False, id="cuda"), on_gpu("cuda", True, id="cuda-graphs")],
 )
-def test_a_step_is_the_same_whatever_shares_its_batch(small_sam, clip, device, fixed_shapes):
-    together, alone = stepped(small_sam, clip, device, False, fixed_shapes=fixed_shapes)
-    assert any((found.mask > 0).any() for found in alone)
+def test_a_step_is_the_same_whatever_shares_its_batch(small_sam, clip, device, graphs):
+    together, alone = stepped(small_sam, clip, device, False, cuda_graphs=graphs)
+    assert any((mask > 0).any() for mask in alone.masks)
     assert_alike(together, alone, 0.002)
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", on_gpu("cuda", id="cuda")])
 def test_the_default_precision_keeps_the_masks_in_any_batch(real_sam, clip, device):
     exact, _ = stepped(real_sam, clip, device, False)
-    for found in stepped(real_sam, clip, device, True if device == CUDA else None):
-        assert_alike(found[:2], exact[:2], 0.03)
+    for found in stepped(real_sam, clip, device, True if device == "cuda" else None):
+        assert_alike(part(found, slice(2)), part(exact, slice(2)), 0.03)
 
 
 def test_the_memory_keeps_the_latest_frame_spaced_ones_and_a_contested_one():
@@ -133,7 +124,7 @@ def test_a_part_keeps_its_size_where_a_whole_takes_the_better_mask():
     logits[:, 0, 30:65, 30:50] = logits[:, 1, 30:50, 30:50] = 10
     found = Masks(logits, torch.tensor([[0.9, 0.5, 0.95]] * 2), None, None)
     priors = torch.tensor([[160.0, 160, 80, 80, 1]] * 2)
-    assert _choose(found, priors, torch.tensor([[True], [False]]))[0].tolist() == [1, 0]
+    assert _choose(found, priors, torch.tensor([[True], [False]]), LIMITS)[0].tolist() == [1, 0]
 
 
 @pytest.mark.download
@@ -144,10 +135,9 @@ def test_a_head_is_known_for_a_part(real_sam, name, is_head):
 
     [sequence] = find_sequences(DEV_DATA / name)
     frame, box = next(sequence.frames()), sequence.boxes[0]
-    runner, size = Runner(load_model(real_sam, CPU), 1, 1), FrameSize(*frame.shape[1::-1])
-    [view] = Mark(box).views(size, runner.model.rules)
-    [first] = runner.start([StartJob(view.cut(frame), Mark(box).prompt(view, size))])
-    assert first.changes["is_part"] == is_head
+    backend = opened(find_model(str(real_sam)))
+    started(backend, [box], frame)
+    assert backend.read({"": 0}).result()[""]["is_part"] == is_head
 
 
 def test_a_mask_that_leaves_a_click_out_is_noticed():
@@ -155,8 +145,9 @@ def test_a_mask_that_leaves_a_click_out_is_noticed():
     logits[30:50, 10:30] = 10
     view = Window(Point(400, 400), 160, 320)
     clicks = Click(Point(360, 400), True), Click(Point(384, 400), True), Click(Point(0, 0), False)
-    assert Mark(clicks=clicks).missed_click(view, logits) is None
-    assert Mark(clicks=(Click(Point(400, 360), True),)).missed_click(view, logits) == (400, 360)
+    Mark(clicks=clicks).check_clicks("a", view, logits)
+    with pytest.raises(InvalidBoxError, match=r"\(400, 360\) is left out"):
+        Mark(clicks=(Click(Point(400, 360), True),)).check_clicks("a", view, logits)
 
 
 @given(*[st.floats(10, 140)] * 2, *[st.floats(12, 170)] * 2)
@@ -171,7 +162,7 @@ def test_a_split_target_keeps_its_halves_and_loses_specks_and_far_pieces():
     logits[0, 30:50, 30:38] = logits[0, 30:50, 42:50] = 10
     logits[0, 52, 40] = logits[0, 2:16, 62:78] = 10
     expected = torch.tensor([[120.0, 120, 200, 200]])
-    kept = outlines.without_strays(logits, expected, 320)
+    kept = outlines.without_strays(logits, expected, 320, LIMITS.min_piece_share)
     assert outlines.enclose(kept, 320).tolist() == expected.tolist()
 
 
@@ -190,13 +181,16 @@ def test_a_bad_folder_is_refused(small_sam, tmp_path, name, content, words):
         if (data := content if file.name == name else file.read_bytes()) is not None:
             (tmp_path / file.name).write_bytes(data)
     with pytest.raises(ModelFileError, match=words):
-        find_model(str(tmp_path)).load(CPU, 1, False)
+        opened(find_model(str(tmp_path)))
 
 
 def test_a_lost_target_s_crop_changes_no_memory(small_sam, clip):
-    runner = Runner(load_model(small_sam, CPU, half_precision=False), slots=0, max_batch=1)
-    search = Motion(clip.ball[0], lost=True, misses=1).search(SIZE, runner.model.rules)
-    [found] = runner.step([StepJob(search.window.cut(clip.frames[1]), search.prior, 0)])
-    before = runner.read(0)
-    assert found.changes
-    assert all(np.array_equal(part, before[name]) for name, part in found.changes.items())
+    backend = opened(find_model(str(small_sam)), half_precision=False)
+    driven, memories = started(backend, clip.ball[:1], clip.frames[0]), []
+    for lost in True, False:
+        memories.append(backend.read({"": 0}).result()[""])
+        driven.tracker.tracks["lost"] = lost
+        backend.step(next(driven.job(clip.frames[1])))
+        backend.commit([0])
+    np.testing.assert_equal(*memories)
+    assert not np.array_equal(backend.read({"": 0}).result()[""]["keys"], memories[0]["keys"])

@@ -2,6 +2,8 @@
 
 import csv
 import io
+from dataclasses import astuple
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,12 +12,14 @@ import torch
 
 from checkpoints import REFERENCE, needs_reference, state_dict
 from gatrack import Box, Point
+from gatrack.geometry import FrameSize
 from gatrack_model.catalog import open_model_file
 from gatrack_model.formats.designs import PRESETS
+from gatrack_model.formats.thresholds import SIAMGAT_PRESETS
 from gatrack_model.networks.building import load_network
 from gatrack_model.networks.published import cgacd, siamgat
-from gatrack_model.tracking.motion import FrameSize, Motion
 from harness import gatrack_command
+from tracking import CGACD, SIAMGAT, scripted
 
 pytestmark = needs_reference
 FRAME = FrameSize(240, 180)
@@ -31,13 +35,6 @@ def close(found, expected, tolerance=0.002):
 
 def batch(array, rows=1):
     return torch.from_numpy(array).expand(rows, *array.shape)
-
-
-def finish(pursuit, detection):
-    x, y, width, height, score = detection[0].tolist()
-    with pytest.raises(StopIteration) as end:
-        pursuit.send((Box.from_center(Point(x, y), width, height), score))
-    return end.value.value
 
 
 @pytest.mark.parametrize("family", ["siamgat", "cgacd"])
@@ -75,27 +72,29 @@ def test_siamgats_network(variant, preset, tmp_path):
 
 def test_siamgats_decoding_and_tracks_with_every_tuning(checkpoint):
     network = load_network(open_model_file(str(checkpoint["siamgat"]), "got10k"))
-    arrays, steering = recorded("siamgat"), network.steering
-    tunings = [siamgat.TUNINGS[preset] for preset in PRESETS]
-    close(tunings, arrays["track_params"], 0)
-    for index, channels in enumerate(arrays["post_maps"]):
-        pursuit = steering.pursuit(Motion(Box.from_center(Point(120, 90), 30, 20)), FRAME)
-        maps = siamgat.Maps(*batch(channels).float().split([2, 4, 1], 1))
-        found = network.decode(maps, torch.tensor([next(pursuit).prior]), tunings[index % 4])
-        close(finish(pursuit, found).box, arrays["post_boxes"][index], 0.01)
+    arrays, tunings = recorded("siamgat"), [SIAMGAT_PRESETS[preset] for preset in PRESETS]
+    close(list(map(astuple, tunings)), arrays["track_params"], 0)
 
-    first = Box(*arrays["track_init"].tolist())
-    window = steering.first_window(first, FRAME)
-    crop, marked = window.cut(arrays["track_frames"][0]), window.to_crop(first)
-    marked = torch.tensor([Box.from_center(Point(63, 63), *marked[2:]).xyxy])
-    template = network.template(batch(crop[:127, :127]), marked)
+    def decoded(maps, tuning, step):
+        return network.decode(maps(step), torch.from_numpy(step.priors), tuning)
+
+    for index, channels in enumerate(arrays["post_maps"]):
+        maps = siamgat.Maps(*batch(channels).float().split([2, 4, 1], 1))
+        answer = partial(decoded, lambda _, maps=maps: maps, tunings[index % 4])
+        # The centre that is tracked lies half a pixel before that of the mark.
+        driven = scripted(SIAMGAT, [Box.from_center(Point(120.5, 90.5), 30, 20)], answer, FRAME)
+        close(driven.track().results["0"].box, arrays["post_boxes"][index], 0.01)
+
+    def searched(step):
+        return network.maps(torch.from_numpy(step.crops), template)
+
+    first, frames = arrays["track_init"].tolist(), arrays["track_frames"]
     for tuning, boxes in zip(tunings, arrays["track_boxes"], strict=True):
-        motion = steering.first_motion(first, crop)
-        for frame, box in zip(arrays["track_frames"][1:], boxes, strict=True):
-            search = next(pursuit := steering.pursuit(motion, FRAME))
-            maps = network.maps(batch(search.window.cut(frame)), template)
-            motion = finish(pursuit, network.decode(maps, torch.tensor([search.prior]), tuning))
-            close(motion.box, box, 0.05)
+        driven = scripted(SIAMGAT, [first], partial(decoded, searched, tuning), FRAME, frames[0])
+        [([crop], [prompt])] = driven.requests
+        marked = torch.tensor([Box.from_center(Point(63, 63), *prompt.box[2:]).xyxy])
+        template = network.template(batch(crop[:127, :127]), marked)
+        close([driven.track(frame).results["0"].box for frame in frames[1:]], boxes, 0.05)
 
 
 def test_cgacds_network(checkpoint):
@@ -123,16 +122,12 @@ def test_cgacds_network(checkpoint):
     close(network.corners(features, pooled, squares), arrays["corners"])
 
 
-@pytest.mark.parametrize(
-    ("family", "network"), [("siamgat", siamgat.SiamGat), ("cgacd", cgacd.Cgacd)]
-)
-def test_the_crops_are_exact(family, network):
-    arrays, steering = recorded(family), network.steering
-    frames, first = arrays["track_frames"], Box(*arrays["track_init"].tolist())
-    crop = steering.first_window(first, FRAME).cut(frames[0])
-    close(crop[:127, :127], arrays["track_template"], 0)
-    window = steering.window(steering.first_motion(first, crop), FRAME)
-    close(window.cut(frames[1]), arrays["track_search"], 0)
+@pytest.mark.parametrize("model", [SIAMGAT, CGACD], ids=["siamgat", "cgacd"])
+def test_the_crops_are_exact(model):
+    frames = (arrays := recorded(model.family))["track_frames"]
+    driven = scripted(model, [arrays["track_init"].tolist()], None, FRAME, frames[0])
+    close(driven.requests[0].crops[0, :127, :127], arrays["track_template"], 0)
+    close(next(driven.job(frames[1])).crops[0], arrays["track_search"], 0)
 
 
 @pytest.mark.parametrize(

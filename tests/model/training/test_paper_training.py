@@ -14,9 +14,10 @@ from gatrack import Box
 from gatrack.errors import ConfigurationError, DatasetError
 from gatrack_model.formats.designs import FastDesign
 from gatrack_model.formats.model_file import read_model_file
+from gatrack_model.formats.thresholds import FastThresholds
 from gatrack_model.networks.fast import steps
 from gatrack_model.networks.fast.ablations import build_fast
-from gatrack_model.networks.published.tracker import cell_positions
+from gatrack_model.networks.published.model import cell_positions
 from gatrack_model.training.distributed import World
 from gatrack_model.training.pairs import PairBatches
 from gatrack_model.training.paper_tasks import true_distances
@@ -203,7 +204,9 @@ def test_a_fixed_area_takes_no_notice_of_the_box_s_shape():
     boxes = torch.tensor([[96.0, 96, 100, 30], [96, 96, 30, 100]])
     for area, alike in ("target", False), ("fixed", True):
         network = build_fast(FastDesign(template_area=area))
-        wide, tall = (steps.start(network, crops.byte(), box[None])[0] for box in boxes)
+        wide, tall = (
+            steps.start(network, FastThresholds(), crops.byte(), box[None])[0] for box in boxes
+        )
         assert torch.equal(wide, tall) == alike
 
 

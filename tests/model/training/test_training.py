@@ -8,7 +8,7 @@ import torch
 
 from gatrack.errors import ConfigurationError, DatasetError
 from gatrack_model.formats.model_file import read_model_file
-from gatrack_model.networks.fast.model import load_network
+from gatrack_model.networks.building import load_network
 from gatrack_model.training import augment
 from gatrack_model.training.objective import loss_and_overlap, predict
 from gatrack_model.training.recipe import parse_recipe, read_recipe

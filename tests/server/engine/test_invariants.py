@@ -13,38 +13,8 @@ import gatrack
 from clips import encode, mean_iou
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_server.engine import engine
-from gatrack_server.runner import Runner
 from gatrack_server.transport.streams import MAX_WAITING_FRAMES
 from harness import ServerProcess, boxes_of, eventually, remove_edit, set_edit
-
-
-class Gate:
-    """Holds the real runner before one of its steps."""
-
-    def __init__(self, monkeypatch):
-        self.reached, self.opened = threading.Event(), threading.Event()
-        self._steps_left = None
-        step = Runner.step
-
-        def gated(runner, jobs):
-            if self._steps_left == 0:
-                self.reached.set()
-                self.opened.wait(60)
-            elif self._steps_left:
-                self._steps_left -= 1
-            return step(runner, jobs)
-
-        monkeypatch.setattr(Runner, "step", gated)
-
-    def close_after(self, steps):
-        self._steps_left = steps
-
-
-@pytest.fixture
-def gate(monkeypatch):
-    gate = Gate(monkeypatch)
-    yield gate
-    gate.opened.set()
 
 
 @pytest.mark.parametrize("threads", [1, 2])

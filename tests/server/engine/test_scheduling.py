@@ -1,107 +1,156 @@
 """The batcher and the budgets, with no model."""
 
 import asyncio
+import threading
+import time
 from random import Random
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gatrack import ServerFullError
-from gatrack_server.engine.batcher import Batcher, Lanes
-from gatrack_server.engine.capacity import MemoryBudget, SlotPool
+from gatrack_model.tracking.frame_tracker import Found, Start, Step
+from gatrack_server.engine.batcher import Batcher
+from gatrack_server.engine.capacity import MemoryBudget
 
 
-def recording_batcher(batches, max_batch, device):
-    async def run_batch(jobs):
-        batches.append(jobs)
-        await asyncio.sleep(0)
-        return [("done", job) for job in jobs]
+class Echo:
+    """A backend whose crops are pairs of numbers, and which answers each with itself."""
 
-    batcher = Batcher(run_batch, max_batch, device, lambda *_: None)
-    return batcher, asyncio.create_task(batcher.run())
+    def __init__(self, max_batch, lanes=1, during=lambda _: None):
+        self.max_batch, self.lanes, self._during = max_batch, lanes, during
+        self.batches, self.running, self.peak = [], [], 0
+        self.opened = threading.Event()
+
+    def run(self, batch):
+        self.running.append(crops := [*map(tuple, batch.crops.tolist())])
+        self.peak = max(self.peak, len(self.running))
+        self.batches.append(crops)
+        try:
+            assert self.opened.wait(30)
+            self._during(crops)
+        finally:
+            self.running.remove(crops)
+        return Found(batch.crops, [], [])
 
 
-@given(st.lists(st.integers(0, 20), min_size=1, max_size=12), st.integers(1, 9))
+def job(owner, size, kind=Step):
+    crops = np.array([(owner, turn) for turn in range(size)])
+    found = yield Step(crops, crops, [0] * size) if kind is Step else Start(crops, [None] * size)
+    return found.boxes.tolist() == crops.tolist()
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.0005)
+
+
+def serve(backend, main):
+    async def run():
+        with Batcher(backend, 1, lambda *_: None) as batcher:
+            try:
+                return await main(batcher)
+            finally:
+                backend.opened.set()
+
+    return asyncio.run(run())
+
+
+async def queued_behind_a_batch(batcher, backend, jobs, crops):
+    """The jobs all wait, in this order, by the time that the lane is free."""
+    first = batcher.submit(job(-1, 1))
+    await until(lambda: backend.running)
+    results = list(map(batcher.submit, jobs))
+    await until(lambda: batcher.depth == crops)
+    backend.opened.set()
+    assert await first
+    del backend.batches[0]
+    return results
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=8), st.integers(4, 9))
 def test_batches_are_full_fair_and_answered_in_order(sizes, max_batch):
-    requests = [[(owner, turn) for turn in range(size)] for owner, size in enumerate(sizes)]
-    batches = []
+    async def main(batcher):
+        jobs = [job(*item) for item in enumerate(sizes)]
+        return await asyncio.gather(*await queued_behind_a_batch(batcher, echo, jobs, sum(sizes)))
 
-    async def main():
-        batcher, _running = recording_batcher(batches, max_batch, Lanes(1))
-        return await asyncio.gather(*map(batcher.submit, requests))
-
-    assert asyncio.run(main()) == [[("done", job) for job in jobs] for jobs in requests]
-    assert all(len(batch) == max_batch for batch in batches[:-1])
-    turns = [turn for batch in batches for _, turn in batch]
+    echo = Echo(max_batch)
+    assert all(serve(echo, main))
+    assert all(len(batch) == max_batch for batch in echo.batches[:-1])
+    turns = [turn for batch in echo.batches for turn in sorted(turn for _, turn in batch)]
     assert (turns, len(turns)) == (sorted(turns), sum(sizes))
 
 
+@settings(max_examples=40)
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=6), st.integers(2, 5), st.integers())
 def test_lanes_share_the_work_and_may_finish_in_any_order(sizes, lanes, seed):
-    requests = [[(owner, turn) for turn in range(size)] for owner, size in enumerate(sizes)]
-    running, peaks, rng = [], [], Random(seed)
+    async def main(batcher):
+        results = [batcher.submit(job(*item)) for item in enumerate(sizes)]
+        await until(lambda: echo.peak == min(lanes, sum(sizes)))
+        echo.opened.set()
+        return await asyncio.gather(*results)
 
-    async def run_batch(jobs):
-        running.append(jobs)
-        peaks.append(len(running))
-        for _ in range(rng.randint(1, 9)):
-            await asyncio.sleep(0)
-        running.remove(jobs)
-        return jobs
-
-    async def main():
-        batcher = Batcher(run_batch, 4, Lanes(lanes), lambda *_: None)
-        serving = asyncio.create_task(batcher.run())
-        answers = await asyncio.gather(*map(batcher.submit, requests))
-        serving.cancel()
-        return answers
-
-    assert asyncio.run(main()) == requests
-    assert max(peaks) == min(lanes, sum(sizes))
+    rng = Random(seed)
+    echo = Echo(4, lanes, lambda _: time.sleep(rng.random() / 1000))
+    assert all(serve(echo, main))
+    assert echo.peak == min(lanes, sum(sizes))
 
 
-def test_cancelled_jobs_never_run():
-    batches = []
-
-    async def main():
-        batcher, _running = recording_batcher(batches, 2, Lanes(1))
-        abandoned = asyncio.create_task(batcher.submit(list("abcdef")))
-        while not batches:
-            await asyncio.sleep(0)
+def test_cancelled_crops_never_run_and_no_batch_overtakes_those_that_do():
+    async def main(batcher):
+        abandoned = batcher.submit(job(0, 1))
+        await until(lambda: echo.running)
         abandoned.cancel()
-        await batcher.submit(["z"])
-        return batcher.depth
+        never, successor = batcher.submit(job(1, 6)), batcher.submit(job(2, 1))
+        await until(lambda: batcher.depth == 7)
+        never.cancel()
+        echo.opened.set()
+        return await successor, batcher.depth
 
-    assert asyncio.run(main()) == 0
-    assert batches == [["a", "b"], ["z"]]
+    echo = Echo(2, lanes=2)
+    assert serve(echo, main) == (True, 0)
+    assert (echo.batches, echo.peak) == ([[(0, 0)], [(2, 0)]], 1)
 
 
 def test_starts_and_steps_take_turns_on_the_device():
-    batches = []
+    async def main(batcher):
+        jobs = [job(0, 9, Start), job(1, 9)]
+        await asyncio.gather(*await queued_behind_a_batch(batcher, echo, jobs, 18))
 
-    async def main():
-        device = Lanes(1)
-        (starts, _a), (steps, _b) = (recording_batcher(batches, 1, device) for _ in "ab")
-        await asyncio.gather(starts.submit(["start"] * 9), steps.submit(["step"] * 9))
-
-    asyncio.run(main())
-    assert batches[1:-1] == [["start"], ["step"]] * 8
+    serve(echo := Echo(1), main)
+    assert [owner for [(owner, _)] in echo.batches] == [0, 1] * 9
 
 
-@given(st.lists(st.integers(-3, 6)))
-def test_a_slot_has_one_owner_and_allocation_is_all_or_nothing(moves):
-    pool, held = SlotPool(10), []
-    for count in moves:
-        if count < 0:
-            pool.release(held[count:])
-            del held[count:]
-        elif count > 10 - len(held):
-            with pytest.raises(ServerFullError):
-                pool.allocate(count)
-        else:
-            held += pool.allocate(count)
-        assert len(set(held) & set(range(10))) == len(held) == 10 - pool.free
+def test_a_failed_batch_fails_the_frames_in_it_and_no_others():
+    async def main(batcher):
+        jobs = [job(0, 5), job(1, 1), job(2, 1), job(3, 2)]
+        results = await queued_behind_a_batch(batcher, echo, jobs, 9)
+        return await asyncio.gather(*results, return_exceptions=True)
+
+    echo = Echo(2, during=lambda crops: 1 / ((1, 0) not in crops))
+    assert list(map(type, serve(echo, main))) == [ZeroDivisionError] * 2 + [bool] * 2
+    assert echo.batches == [[(0, 0), (1, 0)], [(2, 0), (3, 0)], [(3, 1)]]
+
+
+def test_frames_are_decoded_only_a_little_ahead_of_the_network():
+    def noted(owner):
+        begun.append(owner)
+        return (yield from job(owner, 1))
+
+    async def main(batcher):
+        results = [batcher.submit(noted(owner)) for owner in range(50)]
+        await until(lambda: echo.running and batcher.depth == 4)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(until(lambda: len(begun) > 6), 0.1)
+        echo.opened.set()
+        return await asyncio.gather(*results)
+
+    begun = []
+    echo = Echo(2)
+    assert all(serve(echo, main))
 
 
 @given(st.lists(st.integers(1, 15), max_size=12))

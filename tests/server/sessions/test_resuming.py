@@ -4,7 +4,6 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
-import grpc
 import pytest
 import redis
 
@@ -13,7 +12,7 @@ from gatrack import Frame, RemoveTarget, SetTarget
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_server.sessions import shared_keeper, snapshots
 from gatrack_server.transport.servicer import STARTS_AT_ONCE
-from harness import boxes_of, eventually, set_edit
+from harness import boxes_of, eventually
 from relay import Relay
 from tools import ROOT, Valkey
 

@@ -123,14 +123,6 @@ def deployment(request, deployments):
     return deployments(request.param)
 
 
-def differs(kind, reason):
-    """Runs a test on every deployment, of which one is known to break the rule."""
-    broken = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-    kinds = MEMORY, ONE_REPLICA, TWO_REPLICAS
-    cases = [pytest.param(each, marks=[broken] * (each == kind)) for each in kinds]
-    return pytest.mark.parametrize("deployment", cases, indirect=True)
-
-
 def test_a_session_is_described_as_of_its_last_frame(deployment):
     one, other = deployment.callers()
     session_id = one.start(frame_id=7)
@@ -250,14 +242,12 @@ def test_an_end_needs_the_latest_claim_or_none(deployment, claim):
     assert one.every_call(session_id) == other.every_call(session_id) == {NOT_FOUND}
 
 
-@differs(MEMORY, "memory keeps no mark of an ended session, and starts it again")
 def test_a_repeated_start_does_not_bring_an_ended_session_back(deployment):
     one, other = deployment.callers()
     one.end(session_id := one.start("k"))
     assert outcome(other.start, "k") == outcome(other.describe, session_id) == NOT_FOUND
 
 
-@differs(TWO_REPLICAS, "the replica with the stream ends its copy, whatever the store says")
 def test_a_session_ends_once(deployment):
     one, other = deployment.callers()
     # A replica that happens to check on its session in between hides the fault.
@@ -319,21 +309,16 @@ STEPS = st.tuples(CALLS, WHO, st.integers(0, 1), st.sampled_from("kkklm"))
 def play(deployment, steps):
     """Each step's outcome, and what the other replica then says of its session."""
     callers = {who: deployment.callers() for who in ("owner", "stranger")}
-    ids, ended, seen = {key: callers["owner"][0].start(key) for key in "kl"}, set(), []
+    ids, seen = {key: callers["owner"][0].start(key) for key in "kl"}, []
     for (call, options), who, replica, key in steps:
         caller, session_id = callers[who][replica], ids.get(key, "never")
         if call == "expire":
             deployment.expire_all()
-            ended.clear()
             continue
         if call != "start":
             result = outcome(getattr(caller, call), session_id, **options)
-        elif who == "owner" and key in ended:
-            continue  # Memory and the store are known to differ here.
         elif (result := outcome(caller.start, key)) == OK and who == "owner":
             ids[key] = session_id = caller.start(key)
-        if (call, result) == ("end", OK):
-            ended.add(key)
         witness = callers["owner"][1 - replica]
         found = outcome(witness.describe, session_id) == OK and witness.describe(session_id)
         seen.append((call, result, found and (found.frames_applied, found.attached)))

@@ -10,16 +10,14 @@ import urllib.request
 import grpc
 import pytest
 import trustme
-from test_invariants import gate  # noqa: F401
 
 import gatrack
 from blocking import Blocking
 from gatrack.errors import ConfigurationError
 from gatrack_server.engine.capacity import Load
-from gatrack_server.runtime.background import background_server
 from gatrack_server.runtime.settings import load_settings
 from gatrack_server.transport.access import Access
-from harness import GATRACK, eventually, gatrack_command
+from harness import GATRACK, background_server, eventually, gatrack_command
 from tools import Valkey, free_port
 
 ALICE, BOB = "alice-0123456789abcdef", "bob-0123456789abcdefgh"
@@ -136,7 +134,7 @@ def test_the_log_is_json_and_holds_no_secret(pem, clip, monkeypatch):
 
 
 @pytest.mark.parametrize("live", [False, True])
-def test_load_keeps_newcomers_from_live_streams_only(gate, serve, loop, clip, live):  # noqa: F811
+def test_load_keeps_newcomers_from_live_streams_only(gate, serve, loop, clip, live):
     served = serve(max_load=0.3)
     session = served.client.start_session(clip.jpegs[0], [clip.ball[0]] * 4, live=live)
     gate.close_after(0)

@@ -1,5 +1,6 @@
 """Sessions, limits and the server's life, through the contract alone."""
 
+import itertools
 import signal
 import socket
 import struct
@@ -20,9 +21,12 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 import gatrack
 from clips import encode
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.status import SESSION_KEY
+from gatrack_model.backends.backend import DeviceLostError
+from gatrack_model.backends.onnx_runtime import OnnxBackend
 from gatrack_server.engine import engine
-from gatrack_server.runner import Runner
-from harness import ServerProcess, boxes_of, gatrack_command, remove_edit, set_edit
+from gatrack_server.runtime import server as runtime
+from harness import ServerProcess, boxes_of, eventually, gatrack_command, remove_edit, set_edit
 
 NAN, INF = float("nan"), float("inf")
 NOISE = np.random.default_rng(0).integers(0, 255, (360, 640, 3), np.uint8)
@@ -218,13 +222,77 @@ def test_a_bug_in_one_frame_leaks_no_detail_and_spares_the_session(served, clip,
     assert "a" in boxes_of(stream.ask(encoded=clip.jpegs[1]))
 
 
-@pytest.mark.parametrize("method", ["_step", "write"])
-def test_a_device_failure_stops_the_server(served, clip, monkeypatch, method):
+@pytest.mark.parametrize("method", ["start", "step"])
+def test_a_failed_batch_fails_only_its_frames(serve, clip, monkeypatch, method):
+    served = serve(max_batch=1)
+    targets = {"a": clip.ball[0], "b": clip.fish[0]}
+    spared, failing = (served.open(served.start_session(clip.jpegs[0], **targets)) for _ in "ab")
+    run, calls = getattr(OnnxBackend, method), itertools.count()
+    with monkeypatch.context() as patch:
+        # The frame's first batch succeeds, and its second finds no memory.
+        patch.setattr(OnnxBackend, method, lambda *a: np.ones(2**55) if next(calls) else run(*a))
+        edits = [set_edit(name, clip.ball[9]) for name in "ac"] * (method == "start")
+        assert failing.ask(encoded=clip.jpegs[9], edits=edits).error.code == pb.ERROR_CODE_INTERNAL
+    for jpeg in clip.jpegs[1:4]:
+        assert failing.ask(encoded=jpeg).result == spared.ask(encoded=jpeg).result
+    assert (served.metric("free_slots"), served.metric("frame_memory_bytes")) == (1020, 0)
+
+
+def test_a_lost_device_stops_the_server(served, clip, monkeypatch):
+    def lost(*_):
+        raise DeviceLostError
+
     with served.client.start_session(clip.jpegs[0], clip.ball[0]) as session:
-        session.update(clip.jpegs[1])
-        monkeypatch.setattr(Runner, method, lambda *_: 1 / 0)
+        monkeypatch.setattr(OnnxBackend, "step", lost)
         with pytest.raises(gatrack.ServerUnavailableError):
-            list(session.track(clip.jpegs[2:]))
+            session.update(clip.jpegs[1])
+    eventually(lambda: served.metric("sessions") == 0)
+    assert refusal(served.start_session, clip.jpegs[0])[0] == "UNAVAILABLE"
+
+
+def test_a_batch_that_memory_cannot_hold_shows_at_start_up(serve):
+    with pytest.raises(gatrack.ConfigurationError, match=r"lower --max-batch.*MemoryError"):
+        serve(max_batch=10**10)
+
+
+@pytest.mark.parametrize(("device", "is_told"), [("auto", True), ("cpu", False)])
+def test_a_gpu_that_cannot_be_used_is_named_at_start_up(
+    serve, monkeypatch, caplog, device, is_told
+):
+    monkeypatch.setattr(runtime, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr("gatrack_model.backends.devices.has_nvidia_gpu", lambda: False)
+    assert serve(device=device).client.info().device == "cpu"
+    assert ('install "gatrack[cuda]"' in caplog.text) == is_told
+
+
+def test_the_plain_flow_takes_a_box_and_then_only_frames(served, clip):
+    def start(*edits, box=clip.ball[0]):
+        frame, box = pb.Frame(encoded=clip.jpegs[0], edits=edits), pb.Box(**box._asdict())
+        return served.stub.StartSession(pb.StartSessionRequest(frame=frame, box=box))
+
+    def track(requests, *ids):
+        return list(served.stub.Track(iter(requests), metadata=[(SESSION_KEY, n) for n in ids]))
+
+    started = start(set_edit("fish", clip.fish[0]))
+    assert boxes_of(started.answer) == {"0": clip.ball[0], "fish": clip.fish[0]}
+    frames = [pb.TrackRequest(frame={"id": n, "encoded": clip.jpegs[n]}) for n in range(1, 12)]
+    answers = [response.answer for response in track(frames, started.session_id)]
+    assert [answer.frame_id for answer in answers] == list(range(1, 12))
+    assert boxes_of(answers[-1])["0"].iou(clip.ball[11]) > 0.7
+    assert served.session(started.session_id).frames_applied == 12
+
+    opening = pb.TrackRequest(open={"session_id": started.session_id})
+    for call, status, words in [
+        (lambda: start(set_edit("0", clip.fish[0])), "INVALID_ARGUMENT", "both by `box`"),
+        (lambda: start(box=gatrack.Box(0, 0, 0, 0)), "INVALID_ARGUMENT", "is empty"),
+        (lambda: track(frames), "INVALID_ARGUMENT", SESSION_KEY),
+        (lambda: track(frames, "unknown"), "NOT_FOUND", "'unknown'"),
+        (lambda: track(frames, "x" * 129), "INVALID_ARGUMENT", "129 characters"),
+        (lambda: track(frames, started.session_id, "other"), "INVALID_ARGUMENT", "2 times"),
+        (lambda: track([opening], started.session_id), "INVALID_ARGUMENT", "must be a frame"),
+    ]:
+        found, _, details = refusal(call)
+        assert (found, words in details) == (status, True)
 
 
 def test_health_reflection_and_metrics(process, clip):

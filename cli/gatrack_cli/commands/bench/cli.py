@@ -13,12 +13,13 @@ from typing import Any
 import click
 
 import gatrack
+from gatrack._private_server import PrivateServer
+from gatrack.geometry import FrameSize
 from gatrack_cli.commands.bench import footage, meters, report
 from gatrack_cli.commands.bench.load import Endpoint, Load
 from gatrack_cli.commands.bench.trial import run_trial
 from gatrack_cli.commands.connect import Command, credentials
 from gatrack_cli.commands.marks import parse_box
-from gatrack_model.tracking.motion import FrameSize
 
 _GENERATED_SIZE = FrameSize(1280, 720)
 _MAX_SIDE = 8192
@@ -144,12 +145,8 @@ def _endpoints(
             urls = [url if "://" in url else f"http://{url}/metrics" for url in metrics]
             endpoints = [Endpoint(*pair, credentials()) for pair in zip_longest(servers, urls)]
         else:
-            from gatrack_server.runtime.replicas import run_replicas
-            from gatrack_server.runtime.settings import private_settings
-
-            settings = private_settings(**private)
-            replicas = stack.enter_context(run_replicas(settings)).values()
-            endpoints = [Endpoint(each.address, each.metrics_url) for each in replicas]
+            replicas = stack.enter_context(PrivateServer(**private)).replicas
+            endpoints = [Endpoint(*replica) for replica in replicas]
         infos = []
         for address, metrics_url, access in endpoints:
             with gatrack.Client(address, **access or {}) as client:

@@ -11,9 +11,8 @@ import cv2
 import numpy as np
 
 from gatrack.errors import InvalidInputError
-from gatrack.geometry import Box, Point, visible_part
+from gatrack.geometry import Box, FrameSize, Point, visible_part
 from gatrack.video import Pixels, open_video
-from gatrack_model.tracking.motion import FrameSize
 
 JPEG_QUALITY = 85
 FRAMES = 30

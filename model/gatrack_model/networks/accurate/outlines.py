@@ -8,8 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 BACKGROUND = -10.0
-# A separate piece of a mask is kept if it has this share of the heaviest piece's weight.
-_MIN_PIECE_SHARE = 0.15
 
 
 def corners(boxes: Tensor) -> Tensor:
@@ -60,7 +58,7 @@ def within(logits: Tensor, boxes: Tensor, crop_size: int) -> Tensor:
     return torch.minimum(logits, inside.clamp(min=BACKGROUND))
 
 
-def without_strays(logits: Tensor, expected: Tensor, crop_size: int) -> Tensor:
+def without_strays(logits: Tensor, expected: Tensor, crop_size: int, min_share: float) -> Tensor:
     """The masks without specks, and without far pieces where there is a near one.
 
     Pieces are told apart by the empty columns, and then the empty rows, between them. Unlike
@@ -75,7 +73,7 @@ def without_strays(logits: Tensor, expected: Tensor, crop_size: int) -> Tensor:
         lines = ((logits > 0) * weights).sum(across)
         pieces = (lines == 0).cumsum(-1)
         weight = ((pieces[..., None] == pieces[..., None, :]) * lines[..., None, :]).sum(-1)
-        stray = (lines > 0) & (weight < _MIN_PIECE_SHARE * weight.amax(-1, keepdim=True))
+        stray = (lines > 0) & (weight < min_share * weight.amax(-1, keepdim=True))
         logits = torch.where(stray.unsqueeze(across) & (logits > 0), BACKGROUND, logits)
     return logits
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gatrack.geometry import Box
+from gatrack_model.formats.thresholds import AccurateThresholds
 from gatrack_model.networks.accurate import outlines
 from gatrack_model.networks.accurate.sam import (
     BOTTOM_RIGHT,
@@ -19,11 +20,6 @@ from gatrack_model.networks.accurate.sam import (
 )
 from gatrack_model.tracking.marks import Click, Prompt
 
-# If the best mask's box overlaps the given box by less, the box itself is the mask.
-_MIN_BOX_OVERLAP = 0.4
-# A whole covers this share of its part, is this much larger, and has this predicted IoU.
-_WHOLE_COVERAGE, _WHOLE_AREA_FACTOR, _WHOLE_QUALITY = 0.8, 1.6, 0.25
-
 
 class Reading(NamedTuple):
     logits: Tensor  # (rows, columns), at MASK_STRIDE
@@ -32,7 +28,9 @@ class Reading(NamedTuple):
     score: Tensor
 
 
-def read_prompt(sam: Sam, features: Features, prompt: Prompt, crop_size: int) -> Reading:
+def read_prompt(
+    sam: Sam, features: Features, prompt: Prompt, crop_size: int, limits: AccurateThresholds
+) -> Reading:
     """`features` hold one crop."""
     new = sam.mean.new_tensor
     if prompt.mask is not None:
@@ -42,7 +40,8 @@ def read_prompt(sam: Sam, features: Features, prompt: Prompt, crop_size: int) ->
     merits = masks.quality[0] - _disobeyed(logits, prompt.clicks)
     if prompt.box is None:
         points = new([click.position for click in prompt.clicks if click.on_object])
-        logits = outlines.without_strays(logits, torch.cat([*points.aminmax(dim=0)]), crop_size)
+        span = torch.cat([*points.aminmax(dim=0)])
+        logits = outlines.without_strays(logits, span, crop_size, limits.min_piece_share)
         boxes = outlines.enclose(logits, crop_size)
         cut_off = (boxes[:, :2] < 2).any(1) | (boxes[:, 2:] > crop_size - 2).any(1)
         # What spans the frame, as sea or sky does, is seldom what a click means.
@@ -52,12 +51,12 @@ def read_prompt(sam: Sam, features: Features, prompt: Prompt, crop_size: int) ->
         return _predicted(logits[best], masks.pointers[0, best], merits[best])
 
     box = new(prompt.box.xyxy)
-    logits = outlines.without_strays(logits, box, crop_size)
+    logits = outlines.without_strays(logits, box, crop_size, limits.min_piece_share)
     fits = outlines.overlap(outlines.enclose(logits, crop_size), box)
     # Of two masks that fit, such as a head and its hair, the fuller one is meant.
     fills = (outlines.within(logits, box, crop_size) > 0).sum((1, 2)) * MASK_STRIDE**2
     best = (merits + 2 * fits + fills / prompt.box.area / 2).argmax()
-    if fits[best] < _MIN_BOX_OVERLAP and not prompt.clicks:
+    if fits[best] < limits.min_box_overlap and not prompt.clicks:
         filled = outlines.within(logits.new_full((crop_size, crop_size), 1), box, crop_size)
         return _as_given(sam, features, (filled > 0).float())
     # A caller's box says where the target ends, even if the object goes on. A click's is a guess.
@@ -65,7 +64,7 @@ def read_prompt(sam: Sam, features: Features, prompt: Prompt, crop_size: int) ->
     return _predicted(chosen, masks.pointers[0, best], new(1))
 
 
-def is_part(sam: Sam, features: Features, logits: Tensor) -> Tensor:
+def is_part(sam: Sam, features: Features, logits: Tensor, limits: AccurateThresholds) -> Tensor:
     """For each mask, whether a click on it finds a much larger object around it."""
     inside, columns = logits > 0, logits.shape[-1]
     depth = torch.nn.functional.avg_pool2d(inside.float(), 7, 1, 3) + logits / 1000
@@ -75,9 +74,9 @@ def is_part(sam: Sam, features: Features, logits: Tensor) -> Tensor:
     labels = torch.full_like(cell, POSITIVE)
     found = _joined(*(sam.prompt(features, at[:, None], labels, True) for at in (deepest, middle)))
     around, area = found.logits > 0, inside.sum((1, 2))[:, None]
-    encloses = (around & inside[:, None]).sum((2, 3)) > _WHOLE_COVERAGE * area
-    is_larger = around.sum((2, 3)) > _WHOLE_AREA_FACTOR * area
-    return (encloses & is_larger & (found.quality > _WHOLE_QUALITY)).any(1)
+    encloses = (around & inside[:, None]).sum((2, 3)) > limits.whole_coverage * area
+    is_larger = around.sum((2, 3)) > limits.whole_area_factor * area
+    return (encloses & is_larger & (found.quality > limits.whole_quality)).any(1)
 
 
 def _predicted(logits: Tensor, pointer: Tensor, score: Tensor) -> Reading:

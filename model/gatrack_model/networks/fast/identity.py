@@ -10,25 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gatrack_model.formats.thresholds import FastThresholds
 from gatrack_model.networks import colours
 from gatrack_model.networks.colours import ramp
 
-# Over this range of likeness to its last few frames, a target in sight earns up to this score.
-CONTINUITY = (0.74, 0.9)
-CONTINUITY_SCORE = 0.5
-_KEY_RATE = 0.3
-# That fades with each frame since the network was sure, or drift would be followed for ever.
-SURE_ABOVE = 0.5
-FADING = 0.995
-# A fall from sure to below this is a break, however alike the place still looks.
-BREAK_BELOW = 0.15
-# Over this range of likeness in colour, the most that a lost target can score goes from 0 to 1.
-RETURN_LIKENESS = (0.5, 0.85)
 _COLOUR_CELLS = 10
-# The score that makes a crop the recent one. It sinks while none reaches it, so that a lasting
-# change is learned, but a passing one is not.
-ADAPT_ABOVE, ADAPT_AT_LEAST_ABOVE = 0.65, 0.3
-SINKING = 0.95
 
 
 class Identity(NamedTuple):
@@ -62,32 +48,40 @@ class Seen(NamedTuple):
         return cls(key.float(), colours.histogram(both, weights).float())
 
 
-def first(seen: Seen) -> Identity:
+def first(seen: Seen, limits: FastThresholds) -> Identity:
     ones = torch.ones_like(seen.colours[:, 0, :1])
-    return Identity(seen.key, colours.first_record(seen.colours), ones, ADAPT_ABOVE * ones)
+    return Identity(seen.key, colours.first_record(seen.colours), ones, limits.adapt_above * ones)
 
 
-def checked(score: Tensor, known: Identity, seen: Seen, in_sight: Tensor) -> Tensor:
+def checked(
+    score: Tensor, known: Identity, seen: Seen, in_sight: Tensor, limits: FastThresholds
+) -> Tensor:
     continuity = (known.usual_key * seen.key).sum(-1).mean(1)
-    unbroken = (known.trust < 1) | (score >= BREAK_BELOW)
-    least = CONTINUITY_SCORE * known.trust * unbroken * ramp(continuity, *CONTINUITY)
+    unbroken = (known.trust < 1) | (score >= limits.break_below)
+    steadiness = ramp(continuity, limits.continuity_from, limits.continuity_to)
+    least = limits.continuity_score * known.trust * unbroken * steadiness
     likeness = colours.likeness(known.usual_colours, seen.colours).amax(1, keepdim=True)
-    most = ramp(likeness, *RETURN_LIKENESS)
+    most = ramp(likeness, limits.return_likeness_from, limits.return_likeness_to)
     return torch.where(in_sight, score.maximum(least), score.minimum(most))
 
 
 def updated(
-    known: Identity, seen: Seen, own_score: Tensor, score: Tensor, in_sight: Tensor
+    known: Identity,
+    seen: Seen,
+    own_score: Tensor,
+    score: Tensor,
+    in_sight: Tensor,
+    limits: FastThresholds,
 ) -> tuple[Identity, Tensor]:
     """And whether the crop becomes the recent one. `score` is the checked `own_score`."""
     adapt = in_sight & (score > known.adapt_above)
-    rate = _KEY_RATE * (in_sight & (score > ADAPT_AT_LEAST_ABOVE))[..., None, None]
-    sunk = (SINKING * known.adapt_above).clamp(min=ADAPT_AT_LEAST_ABOVE)
+    rate = limits.key_rate * (in_sight & (score > limits.adapt_at_least_above))[..., None, None]
+    sunk = (limits.sinking * known.adapt_above).clamp(min=limits.adapt_at_least_above)
     key = known.usual_key + rate * (seen.key - known.usual_key)
     after = Identity(
         key / key.norm(dim=-1, keepdim=True).clamp(min=1e-12),
-        colours.updated(known.usual_colours, seen.colours, adapt),
-        torch.where(own_score > SURE_ABOVE, 1, FADING * known.trust),
-        torch.where(adapt, ADAPT_ABOVE, sunk),
+        colours.updated(known.usual_colours, seen.colours, limits.colour_rate * adapt),
+        torch.where(own_score > limits.sure_above, 1, limits.fading * known.trust),
+        torch.where(adapt, limits.adapt_above, sunk),
     )
     return after, adapt

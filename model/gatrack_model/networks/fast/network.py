@@ -16,8 +16,6 @@ from gatrack_model.networks.operators import Pooler, poolers
 
 # The side of the crops in training. Any smaller multiple of the stride works too.
 CROP_SIZE = 224
-# Less context than in training, at the same zoom: a quarter cheaper, and no less accurate.
-SERVED_CROP_SIZE = 192
 GRID = CROP_SIZE // STRIDE
 # The side of a square target in its own crop; sizes are predicted relative to it.
 TYPICAL_SIZE = CROP_SIZE / 4

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from gatrack_model.formats.designs import CROP_SIZES
 from gatrack_model.networks.colours import COLOURS
 from gatrack_model.networks.fast import corners, network
 from gatrack_model.networks.fast.backbone import STRIDE
 from gatrack_model.networks.fast.network import HEADS, MATCH_KEY
 
-NODES = (network.SERVED_CROP_SIZE // STRIDE) ** 2
+NODES = (CROP_SIZES["fast"] // STRIDE) ** 2
 
 Layout = dict[str, tuple[int, ...]]
 

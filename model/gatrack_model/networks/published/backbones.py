@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchvision import models
 
-from gatrack_model.networks.published.tracker import WIDTH
+from gatrack_model.networks.published.model import WIDTH
 from gatrack_model.tracking.crops import IMAGENET_MEAN_BGR, IMAGENET_STD_BGR
 
 

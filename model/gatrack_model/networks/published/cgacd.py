@@ -6,26 +6,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatrack_model.formats.designs import CgacdDesign
+from gatrack_model.formats.designs import CROP_SIZES, CgacdDesign
+from gatrack_model.formats.thresholds import PublishedThresholds
 from gatrack_model.networks.model import State
 from gatrack_model.networks.operators import correlate_channels, poolers
 from gatrack_model.networks.published.backbones import as_images, resnet
-from gatrack_model.networks.published.tracker import (
+from gatrack_model.networks.published.model import (
     STRIDE,
     WIDTH,
     PaperNetwork,
-    Tuning,
     at_peak,
     cell_positions,
     context_side,
+    discount,
+    windowed,
 )
-from gatrack_model.tracking.steering import PaperSteering
 
 FIRST_CELL_PX = 31
 DISTANCE_UNIT_PX = 64
 HEATMAP_CELLS = 31
 TEMPLATE_BINS, SEARCH_BINS = 5, 7
-TUNING = Tuning(0.2, 0.055, 0.42)
 
 
 def pool(features: Tensor, boxes: Tensor, bins: int) -> Tensor:
@@ -147,7 +147,7 @@ class Regression(nn.Module):
 
 
 class Cgacd(PaperNetwork):
-    steering = PaperSteering(255, lambda edge: round(edge - 0.5), center_shift=0, min_side=10)
+    crop_size = CROP_SIZES["cgacd"]
 
     def __init__(self, design: CgacdDesign) -> None:
         super().__init__()
@@ -181,19 +181,21 @@ class Cgacd(PaperNetwork):
         corners: Tensor = self.cornerdet(attended)
         return corners
 
-    def detect(self, crops: Tensor, priors: Tensor, template: State) -> Tensor:
+    def detect(
+        self, crops: Tensor, priors: Tensor, template: State, limits: PublishedThresholds
+    ) -> Tensor:
         features, expected = self.features(crops), priors[:, 2:4]
         logits, distances = self.coarse(features, template)
         boxes = coarse_boxes(distances)
         sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-8)
-        merits = logits.sigmoid() * TUNING.discount(sizes, expected[..., None, None])
+        merits = logits.sigmoid() * discount(sizes, expected[..., None, None], limits)
         cells = torch.cat([boxes, logits.sigmoid()[:, None], merits[:, None]], 1)
-        chosen = at_peak(cells, TUNING.windowed(merits))
+        chosen = at_peak(cells, windowed(merits, limits))
         box, score, merit = chosen[:, :4], chosen[:, 4:5], chosen[:, 5:]
         if self.refines:
             square = squares_around(box)
             cell_px = (square[:, 2:3] - square[:, :1]) / HEATMAP_CELLS
             corners = self.corners(features, template["pooled"], square)
             box = square[:, :2].repeat(1, 2) + corners * cell_px
-        size = expected.lerp(box[:, 2:] - box[:, :2], TUNING.size_rate * merit)
+        size = expected.lerp(box[:, 2:] - box[:, :2], limits.size_rate * merit)
         return torch.cat([(box[:, :2] + box[:, 2:]) / 2, size, score], 1)

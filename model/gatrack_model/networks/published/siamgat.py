@@ -7,21 +7,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gatrack_model.formats.designs import SiamGatDesign
+from gatrack_model.formats.designs import CROP_SIZES, SiamGatDesign
+from gatrack_model.formats.thresholds import PublishedThresholds
 from gatrack_model.networks.model import State
 from gatrack_model.networks.operators import correlate_channels
 from gatrack_model.networks.published.backbones import AlexNet, Inception, as_images
-from gatrack_model.networks.published.tracker import CELLS, STRIDE, WIDTH, PaperNetwork, Tuning
-from gatrack_model.tracking.motion import MIN_TARGET_SIDE
-from gatrack_model.tracking.steering import PaperSteering
+from gatrack_model.networks.published.model import (
+    CELLS,
+    STRIDE,
+    WIDTH,
+    PaperNetwork,
+    discount,
+    windowed,
+)
 
 FIRST_CELL_PX = 45
-TUNINGS = {
-    "otb": Tuning(0.28, 0.16, 0.40),
-    "uav123": Tuning(0.24, 0.04, 0.04),
-    "got10k": Tuning(0.70, 0.02, 0.35),
-    "lasot": Tuning(0.35, 0.05, 0.18),
-}
 _TRUNCATING_PRESETS = ("otb", "uav123")
 _TEMPLATE_CELLS = 13
 # The fixed area is the central 7 x 7 cells.
@@ -102,7 +102,7 @@ class Head(nn.Module):
 
 
 class SiamGat(PaperNetwork):
-    steering = PaperSteering(287, math.floor, center_shift=-0.5, min_side=MIN_TARGET_SIDE)
+    crop_size = CROP_SIZES["siamgat"]
     backbone: Inception | AlexNet
 
     def __init__(self, design: SiamGatDesign) -> None:
@@ -144,21 +144,25 @@ class SiamGat(PaperNetwork):
         maps: Maps = self.car_head(self.attention(self.search_features(crops), template))
         return maps
 
-    def detect(self, crops: Tensor, priors: Tensor, template: State) -> Tensor:
+    def detect(
+        self, crops: Tensor, priors: Tensor, template: State, limits: PublishedThresholds
+    ) -> Tensor:
         maps = self.maps(crops, template)
         with torch.autocast(crops.device.type, enabled=False):
-            return self.decode(maps, priors, TUNINGS[self._design.preset])
+            return self.decode(maps, priors, limits)
 
-    def decode(self, maps: Maps, priors: Tensor, tuning: Tuning) -> Tensor:
+    def decode(self, maps: Maps, priors: Tensor, limits: PublishedThresholds) -> Tensor:
         """The window picks a neighbourhood, and the best place in it gives the box."""
         expected, zoom, enlarger = priors[:, 2:4], priors[:, -1:], self.enlarger
         foreground = maps.classes.softmax(1)[:, 1:] + _SCORE_OFFSET
         sizes = maps.distances[:, :2] + maps.distances[:, 2:]
         centerness = maps.centerness - maps.centerness.amin((2, 3), keepdim=True)
         centerness = centerness / centerness.amax((2, 3), keepdim=True).clamp(min=1e-20)
-        merits = (foreground * centerness)[:, 0] * tuning.discount(sizes, expected[..., None, None])
+        merits = (foreground * centerness)[:, 0] * discount(
+            sizes, expected[..., None, None], limits
+        )
 
-        rough = _peak(enlarger @ tuning.windowed(merits) @ enlarger.T)
+        rough = _peak(enlarger @ windowed(merits, limits) @ enlarger.T)
         column, row = (rough * (CELLS - 1) / _ENLARGED).round().long().unbind(1)
         reach = maps.distances[torch.arange(len(row), device=row.device), :, row, column]
         reach = reach.clamp(12, 55).minimum(torch.cat([rough, _ENLARGED - rough], 1)) // 2
@@ -172,7 +176,7 @@ class SiamGat(PaperNetwork):
         read = torch.einsum("bcyx,by,bx->bc", torch.cat([sizes, foreground], 1), down, across)
         size, score = read[:, :2], read[:, 2:]
         # The released tracker compares frame pixels with crop pixels here, and was tuned so.
-        rate = tuning.size_rate * score * tuning.discount(size / zoom, expected)[:, None]
+        rate = limits.size_rate * score * discount(size / zoom, expected, limits)[:, None]
         center = priors[:, :2] + place - _ENLARGED_CENTER
         return torch.cat(
             [center, expected.lerp(size, rate), (score - _SCORE_OFFSET).clamp(0, 1)], 1

@@ -1,0 +1,136 @@
+"""Checking what callers give as a frame, and bringing it to one form."""
+
+import io
+import operator
+import os
+import reprlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+from numpy.typing import NDArray
+
+from gatrack._frames import Edit, Frame, Image, RawImage
+from gatrack._results import Limits, Result
+from gatrack._session.marks import plain_edit
+from gatrack._session.shrinking import Shrinker
+from gatrack.errors import InvalidFrameError, InvalidInputError, LimitExceededError
+from gatrack.geometry import FrameSize
+
+_ORDER_BY_CHANNELS = {1: "GRAY", 3: "BGR", 4: "BGRA"}
+_FILE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+
+
+class Prepared(NamedTuple):
+    id: int
+    timestamp: float | None
+    image: bytes | RawImage
+    edits: list[Edit]
+
+
+class Preparer:
+    """Numbers one session's frames, and applies the limits to them."""
+
+    def __init__(self, limits: Limits, max_side: int | None) -> None:
+        self.shrinker = Shrinker(max_side) if max_side else None
+        self._limits = limits
+        self._next_id = 0
+
+    def prepare(self, given: Frame | Image, marks: Sequence[Edit] = ()) -> Prepared:
+        frame = given if isinstance(given, Frame) else Frame(given)
+        try:
+            number = self._next_id if frame.id is None else operator.index(frame.id)
+            timestamp = None if frame.timestamp is None else float(frame.timestamp)
+            number.to_bytes(8, signed=True)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidInputError(
+                f"a frame's id must be a 64-bit integer and its timestamp a number of seconds, "
+                f"not {frame.id!r} and {frame.timestamp!r}"
+            ) from error
+        self._next_id = number + 1
+        if not isinstance(frame.edits, Iterable):
+            raise InvalidInputError(f"edits must be a list, not {reprlib.repr(frame.edits)}")
+        edits = [plain_edit(edit) for edit in (*marks, *frame.edits)]
+        try:
+            image = self._read(frame.image)
+            if self.shrinker:
+                pixels = _decoded(image) if isinstance(image, bytes) else image
+                small, edits = self.shrinker.shrink(pixels, edits)
+                image = image if small is pixels else small
+            if isinstance(image, bytes):
+                return Prepared(number, timestamp, image, edits)
+            height, width, channels = image.shape
+            FrameSize(width, height).check(self._limits.max_frame_pixels)
+        except InvalidInputError as error:
+            raise type(error)(f"frame {number}: {error}") from error.__cause__
+        return Prepared(number, timestamp, RawImage(image, _ORDER_BY_CHANNELS[channels]), edits)
+
+    def restore(self, result: Result) -> Result:
+        """In the caller's own pixels."""
+        return self.shrinker.restore(result) if self.shrinker else result
+
+    def _read(self, image: Image) -> bytes | NDArray[Any]:
+        """A file's bytes, or (rows, columns, channels)."""
+        if isinstance(image, np.ndarray):
+            return _from_array(image)
+        if isinstance(image, PIL.Image.Image):
+            if not self.shrinker:
+                FrameSize(*image.size).check(self._limits.max_frame_pixels)
+            return _from_array(_from_pil(image))
+        if isinstance(image, bytes | bytearray | memoryview):
+            return bytes(image)
+        if not isinstance(image, str | os.PathLike):
+            raise InvalidFrameError(
+                "an image must be a NumPy array, a PIL image, bytes or a path, "
+                f"not {type(image).__name__}"
+            )
+        try:
+            self._check_bytes(Path(image).stat().st_size)
+            return Path(image).read_bytes()
+        except OSError as error:
+            raise InvalidFrameError(f"cannot read {image}: {error.strerror}") from error
+
+    def _check_bytes(self, size: int) -> None:
+        if size > (limit := self._limits.max_message_bytes):
+            raise LimitExceededError(f"the frame takes {size:,} bytes; the limit is {limit:,}")
+
+
+def _from_array(pixels: NDArray[Any]) -> bytes | NDArray[Any]:
+    if pixels.dtype != np.uint8:
+        raise InvalidFrameError(f"the array holds {pixels.dtype}; it must hold uint8, 0 to 255")
+    if pixels.ndim == 1:  # What cv2.imencode returns.
+        return pixels.tobytes()
+    channels = 1 if pixels.ndim == 2 else pixels.shape[2] if pixels.ndim == 3 else 0
+    if channels not in _ORDER_BY_CHANNELS or pixels.size == 0:
+        raise InvalidFrameError(
+            f"the array has shape {pixels.shape}; it must be (rows, columns) or "
+            "(rows, columns, 1, 3 or 4), with at least one row and one column"
+        )
+    return pixels[..., None] if pixels.ndim == 2 else pixels
+
+
+def _decoded(data: bytes) -> NDArray[Any]:
+    try:
+        pixels = _from_pil(PIL.Image.open(io.BytesIO(data), formats=_FILE_FORMATS))
+    except (OSError, ValueError, PIL.Image.DecompressionBombError):
+        pixels = None
+    if pixels is None or pixels.dtype != np.uint8:
+        raise InvalidFrameError(f"the frame's {len(data):,} bytes are not a whole, readable image")
+    return np.atleast_3d(pixels)
+
+
+def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
+    try:
+        upright = PIL.ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):
+            # Pillow would clip these to white. The server keeps the high byte of a 16-bit PNG.
+            return np.asarray(np.asarray(upright) >> 8, np.uint8)
+        if upright.mode in ("I", "F"):
+            return np.asarray(upright)
+        colours = upright.convert("RGB").tobytes("raw", "BGR")
+        return np.frombuffer(colours, np.uint8).reshape(upright.height, upright.width, 3)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InvalidFrameError(f"the PIL image cannot be read: {error}") from error

@@ -1,0 +1,134 @@
+"""From a frame as it was sent to upright BGR pixels, once. Its header is checked first."""
+
+import io
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from gatrack._frames import RawImage
+from gatrack.errors import InvalidFrameError
+from gatrack.geometry import FrameSize
+from gatrack.video import Pixels
+from gatrack_model.tracking.crops import Window
+
+_TO_BGR = {
+    "RGB": cv2.COLOR_RGB2BGR,
+    "GRAY": cv2.COLOR_GRAY2BGR,
+    "BGRA": cv2.COLOR_BGRA2BGR,
+    "RGBA": cv2.COLOR_RGBA2BGR,
+}
+_BY_REDUCTION = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
+# Used directly, since Image.open would apply Pillow's own pixel limit instead of ours.
+_READERS: dict[bytes, type[ImageFile]] = {
+    b"\xff\xd8\xff": JpegImageFile,
+    b"\x89PNG": PngImageFile,
+    b"RIFF": WebPImageFile,
+}
+
+
+class Picture(NamedTuple):
+    size: FrameSize
+    pixels: Pixels
+    reduction: int = 1
+    """How many times smaller than the frame `pixels` is."""
+
+    def cut(self, windows: list[Window], crop_size: int) -> Pixels:
+        crops = np.empty((len(windows), crop_size, crop_size, 3), np.uint8)
+        for row, window in enumerate(windows):
+            window.cut(self.pixels, reduction=self.reduction, out=crops[row])
+        return crops
+
+
+def stored_size(image: bytes | RawImage, max_pixels: int) -> FrameSize:
+    """The size that the frame declares, before any EXIF rotation."""
+    return _inspect(image, max_pixels)[0]
+
+
+def decode(
+    image: bytes | RawImage, max_pixels: int, expected: FrameSize | None = None, reduction: int = 1
+) -> Picture:
+    """The frame must be of the `expected` size once it is upright.
+
+    A JPEG is decoded up to `reduction` times smaller, which is quicker.
+    """
+    stored, header = _inspect(image, max_pixels)
+    if expected and expected not in (stored, stored[::-1]):
+        raise _resized(stored, expected)
+    if isinstance(image, RawImage):
+        reduction, pixels = 1, _from_raw(image)
+    else:
+        reduction = math.gcd(8, reduction, *stored) if reduction > 1 and _scales(header) else 1
+        pixels = _from_file(image, stored, reduction)
+    size = FrameSize(pixels.shape[1] * reduction, pixels.shape[0] * reduction)
+    if expected and size != expected:
+        raise _resized(size, expected)
+    return Picture(size, pixels, reduction)
+
+
+def _inspect(image: bytes | RawImage, max_pixels: int) -> tuple[FrameSize, ImageFile | None]:
+    if isinstance(image, RawImage):
+        size, header = FrameSize(*image.pixels.shape[1::-1]), None
+    else:
+        size = FrameSize(*(header := _read_header(image)).size)
+    size.check(max_pixels)
+    return size, header
+
+
+def _scales(header: ImageFile | None) -> bool:
+    # Colour that is sampled more coarsely than by two would be reduced twice over.
+    return isinstance(header, JpegImageFile) and all(
+        max(across, down) <= 2 for _, across, down, _ in header.layer
+    )
+
+
+def _resized(size: FrameSize, expected: FrameSize) -> InvalidFrameError:
+    return InvalidFrameError(
+        f"the frame is {size}, but this session's frames are {expected}; "
+        "resize it, or start a new session"
+    )
+
+
+def _read_header(data: bytes) -> ImageFile:
+    if not data:
+        raise InvalidFrameError("the frame is empty: 0 bytes, where an image is needed")
+    reader = next((r for magic, r in _READERS.items() if data.startswith(magic)), None)
+    if reader is None:
+        raise InvalidFrameError(
+            f"the frame is not a JPEG, PNG or WebP image: its {len(data):,} bytes "
+            f"begin with {data[:8]!r}"
+        )
+    try:
+        return reader(io.BytesIO(data))
+    except (SyntaxError, OSError, ValueError, EOFError) as error:
+        raise InvalidFrameError(
+            f"the frame's {len(data):,} bytes are a truncated or damaged {reader.format} image"
+        ) from error
+
+
+def _from_file(data: bytes, stored: FrameSize, reduction: int) -> Pixels:
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _BY_REDUCTION[reduction])
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise InvalidFrameError(
+            f"the frame's {len(data):,} bytes are a truncated or damaged {stored} image"
+        )
+    return np.asarray(pixels, np.uint8)
+
+
+def _from_raw(raw: RawImage) -> Pixels:
+    # OpenCV would copy a strided array for every crop.
+    pixels = np.ascontiguousarray(raw.pixels)
+    return pixels if raw.order == "BGR" else np.asarray(cv2.cvtColor(pixels, _TO_BGR[raw.order]))

@@ -1,0 +1,107 @@
+"""Tracking on the caller's own thread, behind `gatrack.LocalClient`."""
+
+import math
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from gatrack import Target
+from gatrack._frames import Edit, RawImage
+from gatrack._settings import TrackingSettings
+from gatrack.errors import ServerFullError
+from gatrack_model.backends.backend import Backend, Slots, joined, part
+from gatrack_model.backends.devices import check_device
+from gatrack_model.catalog import describe, find_model, new_tracker
+from gatrack_model.decoding import Picture, decode
+from gatrack_model.tracking.frame_tracker import Found, FrameTracker, Plan, Start, Step, Update
+
+
+@dataclass(eq=False)
+class Tracked:
+    """One session. Its frames must take turns."""
+
+    tracker: FrameTracker
+    slots: Slots
+
+
+class InProcess:
+    """One backend and its sessions, which any threads may use."""
+
+    def __init__(self, settings: TrackingSettings, backend: Backend | None = None) -> None:
+        check_device(settings.device)
+        self.backend = backend or find_model(settings.model, settings.preset).open(settings)
+        self.info = describe(self.backend, settings, sys.maxsize, math.inf)
+        self._lanes = ThreadPoolExecutor(self.backend.lanes, "gatrack-lane")
+        self._sessions: set[Tracked] = set()
+        self._turn = threading.Lock()
+
+    def start(
+        self, image: bytes | RawImage, edits: Sequence[Edit], masks: bool = False
+    ) -> tuple[Tracked, dict[str, Target]]:
+        limits = self.info.limits
+        picture = decode(image, limits.max_frame_pixels)
+        most = limits.max_targets_per_session
+        session = Tracked(
+            new_tracker(self.backend.model, picture.size, masks, most), Slots(self.backend)
+        )
+        plan = session.tracker.edit(edits)
+        with self._turn:
+            if len(self._sessions) >= limits.max_sessions:
+                raise ServerFullError(
+                    f"the client has its limit of {limits.max_sessions:,} sessions"
+                )
+            self._sessions.add(session)
+        try:
+            return session, self._track(session, plan, picture)
+        except BaseException:
+            self.end(session)
+            raise
+
+    def advance(
+        self, session: Tracked, image: bytes | RawImage, edits: Sequence[Edit] = ()
+    ) -> dict[str, Target]:
+        """Apply a frame to the session, or raise and leave it as it was."""
+        tracker = session.tracker
+        plan = tracker.edit(edits)
+        reduction = tracker.reduction(plan) if isinstance(image, bytes) else 1
+        picture = decode(image, self.info.limits.max_frame_pixels, tracker.size, reduction)
+        return self._track(session, plan, picture)
+
+    def end(self, session: Tracked) -> None:
+        with self._turn:
+            self._sessions.discard(session)
+            session.slots.release()
+
+    def close(self) -> None:
+        self._lanes.shutdown()
+        self.backend.close()
+
+    def _track(self, session: Tracked, plan: Plan, picture: Picture) -> dict[str, Target]:
+        self.backend.pool.check(len(plan.ids) - len(session.tracker.ids))
+        job = session.tracker.track(plan, picture.cut, session.slots.by_target)
+        try:
+            request = next(job)
+            while True:
+                request = job.send(self._run(request))
+        except StopIteration as end:
+            update: Update = end.value
+        with self._turn:
+            session.slots.commit(update)
+            session.tracker.commit(update)
+        return update.results
+
+    def _run(self, request: Start | Step) -> Found:
+        """Several crops are spread over the lanes."""
+        backend, count = self.backend, len(request.crops)
+        size = min(-(-count // backend.lanes), backend.max_batch)
+        if size == count:
+            return backend.run(request)
+        batches = (part(request, slice(first, first + size)) for first in range(0, count, size))
+        running = [self._lanes.submit(backend.run, batch) for batch in batches]
+        try:
+            return joined([each.result() for each in running])
+        finally:
+            # After a failure or Ctrl-C, none may still run when the next frame steps these slots.
+            wait([each for each in running if not each.cancel()])
