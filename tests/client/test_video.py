@@ -1,13 +1,18 @@
 """Videos and image folders, as people really have them."""
 
+import io
+import struct
+import zlib
 from fractions import Fraction
 
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
 
 from clips import encode
 from gatrack import VideoError, open_video
+from gatrack.video import read_image
 from videos import write_video
 
 FORMATS = [
@@ -37,6 +42,68 @@ def test_frames_mixed_with_their_masks_are_refused(tmp_path):
     write_images(tmp_path, {"0.jpg": 0, "0.png": 0})
     with pytest.raises(VideoError, match="holds both 0"):
         open_video(tmp_path)
+
+
+def noise(dtype, channels, top=255):
+    return (np.random.default_rng(0).random((16, 24, channels)) * top).astype(dtype)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".webp", ".tif"])
+def test_an_image_is_read_as_opencv_reads_it_and_a_cut_one_is_refused(tmp_path, suffix, channels):
+    pixels, path = noise("u1", channels), tmp_path / f"0{suffix}"
+    pixels[..., 3:] = 255
+    path.write_bytes(whole := encode(pixels, suffix))
+    read = read_image(path)
+    assert np.array_equal(read, cv2.imread(str(path)))
+    assert read.flags.writeable
+    path.write_bytes(whole[: len(whole) * 3 // 4])
+    with pytest.raises(VideoError, match="not a whole, readable image"):
+        read_image(path)
+
+
+def test_a_jpeg_with_harmless_flaws_is_read(tmp_path):
+    PIL.Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "JPEG", exif=b"Exif\0\0junk")
+    (tmp_path / "0.jpg").write_bytes(file.getvalue()[:-2] + bytes(30) + b"\xff\xd9")
+    assert read_image(tmp_path / "0.jpg")[0, 0] == pytest.approx([0, 0, 255], abs=2)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
+def test_every_exif_orientation_is_read_as_opencv_reads_it(tmp_path, suffix):
+    image, path = PIL.Image.fromarray(noise("u1", 3)), tmp_path / f"0{suffix}"
+    for orientation in range(1, 9):
+        (exif := PIL.Image.Exif())[0x0112] = orientation
+        image.save(path, exif=exif)
+        assert np.array_equal(read_image(path), cv2.imdecode(np.fromfile(path, "u1"), 1))
+
+
+def stretched(pages):
+    smooth = [cv2.medianBlur(page.astype(np.float32), 3) for page in pages]
+    grey_or_colour = np.interp(pages, (np.min(smooth), np.max(smooth)), (0, 255))
+    return np.broadcast_to(grey_or_colour, (*np.shape(pages)[:3], 3))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", ["png", "u2", "i2", "f4", "f8"])
+def test_deep_images_keep_their_low_bits(tmp_path, dtype, channels):
+    pages = [noise(dtype.replace("png", "u2"), channels, top) for top in (300, 500, 400)]
+    if dtype == "png":
+        for number, page in enumerate(pages):
+            cv2.imwrite(str((path := tmp_path) / f"{number}.png"), page)
+    else:
+        cv2.imwritemulti(str(path := tmp_path / "stack.tif"), pages)
+    read = [frame.pixels for frame in open_video(path, reverse=True).frames]
+    assert np.abs(read[::-1] - stretched(pages)).max() < 0.51
+
+
+def test_compressed_big_endian_floats_are_not_scrambled(tmp_path):
+    data = zlib.compress((page := noise(">f4", 1)).tobytes())
+    tags = {256: 24, 257: 16, 258: 32, 259: 8, 262: 1, 273: 8, 279: len(data), 339: 3}
+    entries = b"".join(struct.pack(">HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    header = b"MM\0*" + struct.pack(">I", 8 + len(data))
+    (tmp_path / "0.tif").write_bytes(header + data + b"\0\10" + entries + bytes(4))
+    [frame] = open_video(tmp_path).frames
+    assert np.abs(frame.pixels - stretched([page])).max() < 0.51
 
 
 def looks_like(pixels, expected):

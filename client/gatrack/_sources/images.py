@@ -8,18 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import cv2
 import numpy as np
 from natsort import natsorted, ns
 from numpy.typing import NDArray
 
+from gatrack._sources.image_file import ImageFile
 from gatrack.errors import VideoError
 
 Pixels: TypeAlias = NDArray[np.uint8]
 
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", *TIFF_SUFFIXES}
-_ANY_DEPTH = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
 _LEVEL_SAMPLES = 9
 
 
@@ -27,9 +26,8 @@ class Images:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._files = list_images(path) if path.is_dir() else []
-        if not path.exists():
-            raise VideoError(f"cannot read {path}: No such file or directory")
-        self.count = len(self._files) or cv2.imcount(str(path))
+        with ImageFile(path) as stack:
+            self.count = len(self._files) or stack.count_pages()
         if not self.count:
             raise VideoError(f"{path} is not a whole, readable image")
 
@@ -39,34 +37,27 @@ class Images:
         if (needed := end if reverse and end is not None else start) >= self.count:
             raise VideoError(f"{self._path} has no frame {needed}; its last is {self.count - 1}")
         indexes = range(self.count)[start : None if end is None else end + 1]
-        for index in reversed(indexes) if reverse else indexes:
-            try:
-                pixels = self._read(index)
-            except VideoError as error:
-                raise VideoError(f"frame {index}: {error}") from error
-            if pixels.dtype != np.uint8:
-                low, high = self._levels or _extremes(pixels)
-                stretched = (pixels.astype(np.float32) - low) * (255 / (high - low or 1))
-                pixels = np.nan_to_num(stretched).round().clip(0, 255).astype(np.uint8)
-            if pixels.ndim == 2:
-                pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
-            yield pixels, None, index
+        with ImageFile(self._path) as stack:
+            for index in reversed(indexes) if reverse else indexes:
+                try:
+                    pixels = self._read(stack, index)
+                except VideoError as error:
+                    raise VideoError(f"frame {index}: {error}") from error
+                if pixels.dtype != np.uint8:
+                    pixels = _stretched(pixels, *self._levels or _extremes(pixels))
+                yield _in_colour(pixels), None, index
 
-    def _read(self, index: int) -> NDArray[Any]:
-        if self._files:
-            return _decode(self._files[index], _ANY_DEPTH)
-        is_read, pages = cv2.imreadmulti(str(self._path), index, 1, flags=_ANY_DEPTH)
-        if not is_read:
-            raise VideoError(f"{self._path} has a page that cannot be read")
-        return pages[0]
+    def _read(self, stack: ImageFile, index: int) -> NDArray[Any]:
+        return _first_page(self._files[index]) if self._files else stack.read(index)
 
     @cached_property
     def _levels(self) -> tuple[float, float] | None:
         """Black and white for deep images, which seldom fill their bits. All frames share them."""
         found: list[float] = []
-        for index in set(np.linspace(0, self.count - 1, _LEVEL_SAMPLES, dtype=int)):
-            with suppress(VideoError):  # It is reported when its turn comes.
-                found += _extremes(self._read(int(index)))
+        with ImageFile(self._path) as stack:
+            for index in set(np.linspace(0, self.count - 1, _LEVEL_SAMPLES, dtype=int)):
+                with suppress(VideoError):  # It is reported when its turn comes.
+                    found += _extremes(self._read(stack, int(index)))
         return (min(found), max(found)) if found else None
 
 
@@ -90,21 +81,39 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def read_image(path: Path) -> Pixels:
-    return np.asarray(_decode(path, cv2.IMREAD_COLOR), np.uint8)
+    pixels = _first_page(path)
+    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
+        pixels = (pixels >> 8).astype(np.uint8)
+    elif pixels.dtype != np.uint8:
+        pixels = _stretched(pixels, *_extremes(pixels))
+    return _in_colour(pixels)
 
 
-def _decode(path: Path, flags: int) -> NDArray[Any]:
-    try:
-        data = np.fromfile(path, np.uint8)
-    except OSError as error:
-        raise VideoError(f"cannot read {path}: {error.strerror}") from error
-    with suppress(cv2.error):
-        if (pixels := cv2.imdecode(data, flags)) is not None:
-            return pixels
-    raise VideoError(f"{path} is not a whole, readable image")
+def _first_page(path: Path) -> NDArray[Any]:
+    with ImageFile(path) as file:
+        return file.read()
+
+
+def _in_colour(pixels: Pixels) -> Pixels:
+    return np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels
+
+
+def _stretched(pixels: NDArray[Any], low: float, high: float) -> Pixels:
+    stretched = (pixels.astype(np.float32) - low) * (255 / (high - low or 1))
+    return np.asarray(np.nan_to_num(stretched).round().clip(0, 255), np.uint8)
 
 
 def _extremes(pixels: NDArray[Any]) -> tuple[float, float]:
-    # The median takes out a sensor's hot and dead pixels.
-    smooth = cv2.medianBlur(np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0), 3)
+    """After a 3 x 3 median, which takes out a sensor's hot and dead pixels."""
+    values = np.atleast_3d(np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0))
+    values = np.pad(values, ((1, 1), (1, 1), (0, 0)), "edge")
+    # Sorting columns of three, then rows of three, is far quicker than a median of nine.
+    columns = _sorted(values[:-2], values[1:-1], values[2:])
+    lows, middles, highs = (_sorted(each[:, :-2], each[:, 1:-1], each[:, 2:]) for each in columns)
+    smooth = _sorted(lows[2], middles[1], highs[0])[1]
     return float(smooth.min()), float(smooth.max())
+
+
+def _sorted(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> list[NDArray[Any]]:
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    return [np.minimum(low, c), np.clip(c, low, high), np.maximum(high, c)]

@@ -9,10 +9,10 @@ from contextlib import closing
 from functools import partial
 from typing import TypeAlias
 
-import cv2
 import numpy as np
 
 from gatrack._sources.images import Pixels
+from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 
 Shots: TypeAlias = Generator[tuple[Callable[[], Pixels], float | None], None, None]
@@ -105,7 +105,7 @@ def _across_breaks(
 
 
 def camera_shots(number: int) -> Shots:
-    camera = cv2.VideoCapture(number)
+    camera = opencv_for(f"camera {number}").VideoCapture(number)
     try:
         if not camera.isOpened():
             raise VideoError(f"cannot open camera {number}")
