@@ -5,8 +5,8 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from gatrack import Result, VideoError
 from gatrack.video import Pixels
@@ -55,26 +55,27 @@ class VideoWriter:
 
 def draw(pixels: Pixels, result: Result, number: Callable[[str], int]) -> Pixels:
     """A copy of the frame with each target's mask, box, id and score, and a list of the lost."""
-    canvas = pixels.copy()
-    scale = max(0.45, min(canvas.shape[:2]) / 900)
-    thickness = max(2, round(3 * scale))
+    canvas = Image.fromarray(pixels)  # Pillow takes it for RGB, which harms nothing.
+    scale = max(0.45, min(canvas.size) / 900)
+    reach = max(1, round(1.5 * scale))  # Of an outline, to each side of the box's edge.
+    pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(round(30 * scale))
 
     def label(text: str, x: int, bottom: int, colour: tuple[int, int, int]) -> None:
-        font, weight = cv2.FONT_HERSHEY_SIMPLEX, thickness // 2
-        (width, height), _ = cv2.getTextSize(text, font, scale, weight)
-        x, bottom = max(0, min(x, canvas.shape[1] - width - 4)), max(bottom, height + 6)
-        cv2.rectangle(canvas, (x, bottom - height - 6), (x + width + 4, bottom), colour, -1)
-        cv2.putText(canvas, text, (x + 2, bottom - 3), font, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        width, height = round(pen.textlength(text, font)) + 4, round(30 * scale) + 4
+        x, top = max(0, min(x, canvas.width - width)), max(0, bottom - height)
+        pen.rectangle((x, top, x + width, top + height), colour)
+        pen.text((x + 2, top + height / 2), text, (0, 0, 0), font, "lm")
 
     for target in result.targets.values():
         if target.box:
             colour = _COLOURS_BGR[number(target.id) % len(_COLOURS_BGR)]
             left, top, right, bottom = map(round, target.box.xyxy)
             if target.run_lengths:
-                columns, mask = canvas[:, left:right], target.run_lengths.decode(left, right)
-                columns[mask] = columns[mask] // 2 + np.array(colour, np.uint8) // 2
-            cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, thickness)
-            label(f"#{target.id} {target.score:.2f}", left - 1, top, colour)
+                half = target.run_lengths.decode(left, right) * np.uint8(128)
+                pen.bitmap((left, 0), Image.fromarray(half), colour)
+            corners = left - reach, top - reach, right - 1 + reach, bottom - 1 + reach
+            pen.rectangle(corners, outline=colour, width=2 * reach + 1)
+            label(f"#{target.id} {target.score:.2f}", left - reach, top, colour)
     if lost := [f"#{target.id}" for target in result.targets.values() if not target.box]:
         label(f"lost: {' '.join(lost)}", 0, 0, (90, 90, 255))
-    return canvas
+    return np.asarray(canvas)

@@ -10,7 +10,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-import cv2
+import simplejpeg
 
 from gatrack.errors import InvalidInputError, VideoError
 from gatrack.video import Video, VideoFrame, open_video
@@ -100,8 +100,8 @@ class Frames:
             raise VideoError(f"frame {index} is {width}x{height}, not {self.width}x{self.height}")
         if shutil.disk_usage(self._folder).free < _SPARE_DISK_BYTES:
             raise VideoError(f"the disk of {self._folder} is nearly full; choose another --folder")
-        jpeg = cv2.imencode(".jpg", frame.pixels, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1]
-        self._db("INSERT INTO frames VALUES (?, ?, ?)", index, frame.time_s, jpeg.tobytes())
+        jpeg = simplejpeg.encode_jpeg(frame.pixels, _QUALITY, "BGR", "420")
+        self._db("INSERT INTO frames VALUES (?, ?, ?)", index, frame.time_s, jpeg)
         self.count = index + 1
 
     def _reworded(self, error: Exception) -> str:
