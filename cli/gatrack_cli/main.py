@@ -3,36 +3,25 @@
 import shlex
 import sys
 from importlib import import_module
-from itertools import pairwise
+from importlib.util import find_spec
 from typing import Any
 
 import click
 
 import gatrack
 from gatrack.video import without_secrets
+from gatrack_cli.extras import extras_for
 
-# Each subcommand's module, the extra that it may need, and its summary.
+# Each subcommand's module and summary.
 _COMMANDS = {
-    "track": (
-        "commands.track",
-        "server",
-        "Follow objects through a video, an image folder or a camera.",
-    ),
-    "ui": ("ui", "ui", "Mark, track, correct and export objects in a local web page."),
-    "demo": (
-        "commands.demo",
-        "server",
-        "Track two objects in a generated clip, and show the result.",
-    ),
-    "serve": ("commands.serve", "server", "Run the gRPC server."),
-    "eval": ("commands.evaluate", "server", "Score a model or a server on labelled sequences."),
-    "bench": ("commands.bench", "bench", "Measure throughput and latency under load."),
-    "train": ("commands.train", "train", "Train a model from a recipe."),
-    "convert": (
-        "commands.convert",
-        "server",
-        "Write a SiamGAT or CGACD checkpoint as a model file.",
-    ),
+    "track": ("commands.track", "Follow objects through a video, an image folder or a camera."),
+    "ui": ("ui", "Mark, track, correct and export objects in a local web page."),
+    "demo": ("commands.demo", "Track two objects in a generated clip, and show the result."),
+    "serve": ("commands.serve", "Run the gRPC server."),
+    "eval": ("commands.evaluate", "Score a model or a server on labelled sequences."),
+    "bench": ("commands.bench", "Measure throughput and latency under load."),
+    "train": ("commands.train", "Train a model from a recipe."),
+    "convert": ("commands.convert", "Write a SiamGAT or CGACD checkpoint as a model file."),
 }
 
 
@@ -54,7 +43,7 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, _, summary) in _COMMANDS.items()])
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -69,23 +58,20 @@ class _Commands(click.Group):
         except (gatrack.GatrackError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except ModuleNotFoundError as error:
-            # This Python's pip takes the installed gatrack, wherever it came from, and adds to it.
-            raise click.ClickException(
-                f"this command needs {error.name}; run: {shlex.quote(sys.executable)} -m pip "
-                f'install "gatrack[{_extras(*ctx.meta["arguments"])}]"'
-            ) from error
+            raise click.ClickException(_cure(error.name, ctx.meta["arguments"])) from error
 
 
-def _extras(command: str, *arguments: str) -> str:
-    """All that this command line needs, so that one installation is enough."""
-    words = "=".join(arguments).split("=")
-    needs = {
-        "server": command == "ui" and "--server" not in words,
-        "accurate": ("--model", "accurate") in pairwise(words),
-        "bench": "--plot" in words,
-        _COMMANDS[command][1]: True,
-    }
-    return ",".join(sorted(extra for extra, is_needed in needs.items() if is_needed))
+def _cure(module: str | None, arguments: list[str]) -> str:
+    """Names all that the command line needs, so that one installation is enough."""
+    extras = extras_for(arguments)
+    if module != "cv2" and find_spec("cv2"):
+        extras.discard("opencv")  # It would overwrite the user's build.
+    target = f"gatrack[{','.join(sorted(extras))}]" if extras else "gatrack"
+    # This Python's pip takes the installed gatrack, wherever it came from, and adds to it.
+    cure = f'run: {shlex.quote(sys.executable)} -m pip install "{target}"'
+    if module == "cv2":
+        return f"this command needs OpenCV; install your own build, or {cure}"
+    return f"this command needs {module}; {cure}"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

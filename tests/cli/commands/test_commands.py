@@ -157,10 +157,10 @@ def test_eval_reports_the_mean_over_sequences(process, clip, tmp_path):
     ("line", "extras"),
     [
         ("serve", "server"),
-        ("ui a.mp4", "server,ui"),
+        ("ui a.mp4", "ui"),
         ("ui --server=host:1", "ui"),
-        ("track a.mp4 --model accurate", "accurate,server"),
-        ("eval data --plot a.png", "bench,server"),
+        ("track a.mp4 --model accurate", "accurate"),
+        ("eval data --plot a.png", "bench"),
     ],
 )
 def test_a_missing_package_names_every_extra_needed(line, extras, monkeypatch):
