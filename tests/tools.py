@@ -16,9 +16,11 @@ ROOT = Path(__file__).parents[1]
 _given_ports = set()
 
 
-def tool(name):
-    path = shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name)
-    return path or pytest.skip(f"{name} is not installed: run scripts/install-tools")
+def tool(*names):
+    """The first of these programs that is installed."""
+    paths = (shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name) for name in names)
+    path = next(filter(None, paths), None)
+    return path or pytest.skip(f"{names[0]} is not installed: run scripts/install-tools")
 
 
 def free_port():
@@ -89,7 +91,7 @@ class Valkey(_Program):
         # A rewrite forks a child, which a SIGKILL would leave behind.
         options |= {"auto-aof-rewrite-percentage": 0, **self._options}
         flags = [x for name, value in options.items() for x in (f"--{name}", value)]
-        self._launch([tool("valkey-server"), *flags])
+        self._launch([tool("valkey-server", "redis-server"), *flags])
 
     def _is_ready(self, connection):
         password = self._options["requirepass"]
