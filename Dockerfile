@@ -1,5 +1,5 @@
-# docker build --target cpu .     (the default)
-# docker build --target cuda .    (PyTorch's wheels bring CUDA; the host supplies the driver)
+# docker build --target cpu .     (the default; it serves only `fast`, and has no PyTorch)
+# docker build --target cuda .    (every model; PyTorch brings CUDA, and the host the driver)
 # The server listens on every interface, so it needs GATRACK_TOKENS or another form of access.
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 GATRACK_HOST=0.0.0.0
@@ -22,7 +22,5 @@ ENV GATRACK_DEVICE=cuda
 USER 10001
 
 FROM base AS cpu
-RUN --mount=source=constraints.txt,target=/constraints.txt \
-    pip install -r /constraints.txt --index-url https://download.pytorch.org/whl/cpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[accurate]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[server]"
 USER 10001

@@ -11,6 +11,7 @@ x-confined: &confined
 
 x-replica: &replica
   <<: *confined
+  # This target serves only `fast`. The others need `cuda`, with GATRACK_DEVICE: cpu if no GPU.
   build: { context: ., target: cpu }
   environment:
     GATRACK_STORE: redis://:${STORE_PASSWORD:-}@valkey:6379/0

@@ -25,6 +25,7 @@ x-server: &server
 services:
   gatrack:
     <<: *server
+    # This target serves only `fast`. docs/deployment.md shows how to serve the others on a CPU.
     build: { context: ., target: cpu }
 
   gatrack-gpu:

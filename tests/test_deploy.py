@@ -66,6 +66,15 @@ def test_compose_stays_on_loopback_and_names_what_exists(file):
     assert {t.split(":")[0] for group in groups for t in group["targets"]} <= services.keys()
 
 
+def test_the_documented_override_serves_accurate_without_a_gpu(tmp_path):
+    page = (ROOT / "docs/deployment.md").read_text()
+    (override := tmp_path / "override.yml").write_text(page.split("```yaml")[1].split("```")[0])
+    server = compose(SINGLE, override)["gatrack"]
+    assert (server["build"]["target"], server["environment"]["GATRACK_DEVICE"]) == ("cuda", "cpu")
+    assert not unknown_settings(server["environment"])
+    assert "deploy" not in server
+
+
 def test_compose_opens_only_grpc_and_only_with_secrets():
     services = compose(REPLICAS, TLS, password="secret")
     assert beyond_loopback(services) == [("haproxy", 50051)]
