@@ -64,7 +64,10 @@ def main(
 
 
 def install_missing(present: dict[str, str], version: str, target: Path, scratch: Path) -> None:
-    """pip resolves among empty stand-ins for the machine's packages, and so keeps those that do."""
+    """pip resolves among empty stand-ins for the machine's packages, and so keeps those that do.
+
+    What those need in turn is taken to be there, and is not checked against what is packed.
+    """
     python, site = new_environment(scratch)
     run(python, "-m", "pip", "install", "--quiet", "pip>=25")
     for name, release in present.items():
