@@ -1,7 +1,7 @@
 """The CPU time that a server spends apart from decoding, crops and the network. Linux only.
 
-The server runs with a stopwatch around the library calls that do those three, and the rest of its
-process's CPU time is its own. As no gatrack code is touched, any release can be measured.
+The server runs with a stopwatch around the calls that do those three. The rest of its process's CPU
+time is its own, gRPC included. The stand-in for the network answers at once.
 """
 
 import os
@@ -20,9 +20,9 @@ from gatrack_cli.commands.bench.footage import encode
 from gatrack_cli.commands.demo_clip import generate_clip
 
 SERVER = """
-import signal, sys, time
-import cv2, onnxruntime, simplejpeg
-from PIL.JpegImagePlugin import JpegImageFile
+import pkgutil, signal, sys, time
+from importlib.util import find_spec
+import onnxruntime
 from gatrack_cli.main import main
 
 spent = []
@@ -36,12 +36,28 @@ def timed(call):
             spent.append(time.thread_time() - began)
     return timed_call
 
+def stand_in(session, names, feed, run=onnxruntime.InferenceSession.run, known={}):
+    key = id(session), next(iter(feed.values())).shape
+    if key not in known:
+        known[key] = run(session, names, feed)
+        if len(feed) == 4:
+            known[key][0][:] = 96, 96, 56, 56, 0.9
+    return known[key]
+
+if sys.argv[1] == "True":
+    onnxruntime.InferenceSession.run = stand_in
+
 def report(*_):
     print(time.process_time(), sum(spent), flush=True)
 
+# The two releases' modules that hold the calls for decoding and for a crop.
+engine, crops = "gatrack_server.engine.engine", "gatrack_model.tracking.crops"
+if not find_spec("gatrack_model.tracking"):
+    engine, crops = "gatrack_server.engine", "gatrack_model.crops"
 for owner, name in [
-    (JpegImageFile, "__init__"), (cv2, "imdecode"), (simplejpeg, "decode_jpeg"),
-    (cv2, "warpAffine"), (cv2, "resize"), (onnxruntime.InferenceSession, "run"),
+    (pkgutil.resolve_name(engine), "decode"),
+    (pkgutil.resolve_name(crops).Window, "cut"),
+    (onnxruntime.InferenceSession, "run"),
 ]:
     setattr(owner, name, timed(getattr(owner, name)))
 signal.signal(signal.SIGUSR1, report)
@@ -50,10 +66,11 @@ main(["serve", "--port=0", "--metrics-port=0", "--device=cpu"])
 
 
 class Server:
-    def __init__(self, python: str, stack: ExitStack) -> None:
+    def __init__(self, python: str, stand_in: bool, stack: ExitStack) -> None:
         pipe, path = subprocess.PIPE, os.environ["PATH"]
+        command = python, "-Pc", SERVER, str(stand_in)
         self._process = subprocess.Popen(
-            ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), python, "-Pc", SERVER],
+            ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command],
             stdout=pipe,
             stderr=pipe,
             text=True,
@@ -90,12 +107,15 @@ class Server:
 @click.argument("pythons", nargs=-1)
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--targets", default=16, show_default=True)
-def main(pythons: tuple[str, ...], rounds: int, targets: int) -> None:
+@click.option("--stand-in", is_flag=True, help="Skip the network, which leaves the caches warm.")
+def main(pythons: tuple[str, ...], rounds: int, targets: int, stand_in: bool) -> None:
     """Each of PYTHONS has a release installed; by default this one is measured. They take turns."""
     frames, truth = zip(*generate_clip(60), strict=True)
     jpegs, ball = list(map(encode, frames)), truth[0]["ball"]
     with ExitStack() as stack:
-        servers = {python: Server(python, stack) for python in pythons or [sys.executable]}
+        servers = {
+            python: Server(python, stand_in, stack) for python in pythons or [sys.executable]
+        }
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         print("ms of the server's own CPU time, as the median of the rounds")
         for sessions in 1, 8:

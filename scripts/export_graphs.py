@@ -23,7 +23,7 @@ _CONSTANTS = ("network.", "thresholds.")
 
 
 class _Part(nn.Module):
-    """A function of the network, as a module."""
+    """A function of the network, as a module that takes one crop."""
 
     def __init__(self, network: FastNetwork, call: Callable[..., tuple[Tensor, ...]]) -> None:
         super().__init__()
@@ -35,14 +35,15 @@ class _Part(nn.Module):
         self._call = call
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return self._call(self.network, self.thresholds, *tensors)
+        outputs = self._call(self.network, self.thresholds, *(each[None] for each in tensors))
+        return tuple(each[0] for each in outputs)
 
 
 @torch.no_grad()
 def main() -> None:
     network, side = FastNetwork(), CROP_SIZES["fast"]
-    crops = torch.zeros(3, side, side, 3, dtype=torch.uint8)
-    boxes, priors = torch.full((3, 4), 50.0), torch.ones(3, len(Prior._fields))
+    crops = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+    boxes, priors = torch.full((1, 4), 50.0), torch.ones(1, len(Prior._fields))
     state = steps.start(network, FastThresholds(), crops, boxes)
     needs = {"weights": {name: weight.shape for name, weight in weights_of(network).items()}}
     for name, examples in ("start", (crops, boxes)), ("step", (crops, priors, *state)):
@@ -54,13 +55,11 @@ def main() -> None:
 
 def _graph(part: _Part, *examples: Tensor) -> onnx.ModelProto:
     """The part's graph, which names its weights and thresholds but does not hold them."""
-    batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             part.eval(),
-            tuple(example.contiguous().clone() for example in examples),
-            dynamic_shapes=(tuple({0: batch} for _ in examples),),
+            tuple(example[0].contiguous().clone() for example in examples),
             opset_version=23,
             optimize=False,
             verbose=False,

@@ -42,11 +42,11 @@ class Driven:
         self.requests, self.windows = [], []
 
     def job(self, pixels=None, edits=()):
-        def cut(windows, crop_size):
+        def cut(windows):
             self.windows += windows
             if pixels is None:
-                return np.zeros((len(windows), 1, 1, 3), np.uint8)
-            return Picture(self.tracker.size, pixels).cut(windows, crop_size)
+                return [np.zeros((1, 1, 3), np.uint8)] * len(windows)
+            return Picture(self.tracker.size, pixels).cut(windows)
 
         plan = self.tracker.edit(edits)
         return self.tracker.track(plan, cut, {name: int(name) for name in plan.ids})

@@ -43,11 +43,8 @@ class Picture(NamedTuple):
     reduction: int = 1
     """How many times smaller than the frame `pixels` is."""
 
-    def cut(self, windows: list[Window], crop_size: int) -> Pixels:
-        crops = np.empty((len(windows), crop_size, crop_size, 3), np.uint8)
-        for row, window in enumerate(windows):
-            window.cut(self.pixels, reduction=self.reduction, out=crops[row])
-        return crops
+    def cut(self, windows: list[Window]) -> list[Pixels]:
+        return [window.cut(self.pixels, reduction=self.reduction) for window in windows]
 
 
 def stored_size(image: bytes | RawImage, max_pixels: int) -> FrameSize:

@@ -48,7 +48,7 @@ def test_crops_agree_with_the_whole_frame_s(clip, expected, surprise, options, s
     picture = decode(frame, 10**6, FrameSize(*size), expected.reduction)
     assert picture.size == size
     for window in expected, Window(surprise.center, max(expected.side, surprise.side), CROP):
-        error = np.abs(picture.cut([window], CROP)[0].astype(int) - window.cut(whole))
+        error = np.abs(picture.cut([window])[0].astype(int) - window.cut(whole))
         # Reduced pixels average other groups of pixels than the halving of a region does.
         assert error.max() == 0 if expected.reduction == 1 else error.mean() < 3
 

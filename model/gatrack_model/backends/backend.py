@@ -170,7 +170,7 @@ def parked(nodes: dict[str, Nodes]) -> Parked:
 def blank_start(model: Model, rows: int) -> Start:
     side = model.crop_size
     prompt = Prompt(Box(0, 0, side, side), Box(side / 4, side / 4, 50, 50))
-    return Start(np.zeros((rows, side, side, 3), np.uint8), [prompt] * rows)
+    return Start([np.zeros((side, side, 3), np.uint8)] * rows, [prompt] * rows)
 
 
 def blank_step(model: Model, rows: int, slot: int) -> Step:

@@ -17,7 +17,10 @@ _BATCH_PER_LANE = 4
 
 
 class OnnxBackend(Backend):
-    """A slot holds arrays that never change, so a commit or a read copies nothing."""
+    """It takes a batch's crops one by one, as a larger input only spills out of a core's cache.
+
+    A slot holds arrays that never change, so no step, commit or read copies them.
+    """
 
     device = "cpu"
 
@@ -37,16 +40,16 @@ class OnnxBackend(Backend):
     def start(self, batch: Start) -> Found:
         marked = (prompt.box for prompt in batch.prompts if prompt.box)
         boxes = np.array([(*box.center, box.width, box.height, 1) for box in marked], np.float32)
-        rows = zip(*self._start(batch.crops, np.ascontiguousarray(boxes[:, :4])), strict=True)
-        # A view would keep its whole batch in memory.
-        return Found(boxes, [], [{"template": t.copy(), "experience": e.copy()} for t, e in rows])
+        nodes = (self._start(crop, box[:4]) for crop, box in zip(batch.crops, boxes, strict=True))
+        return Found(boxes, [], [{"template": t, "experience": e} for t, e in nodes])
 
     def step(self, batch: Step) -> Found:
-        nodes = [self._cache[slot] for slot in batch.slots]
-        cached = (_rows([each[part] for each in nodes]) for part in ("template", "experience"))
-        boxes, experience = self._step(batch.crops, batch.priors, *cached)
-        for slot, row in zip(batch.slots, experience, strict=True):
-            self._staged[slot] = row.copy()
+        boxes = np.empty((len(batch.slots), 5), np.float32)
+        for row, slot in enumerate(batch.slots):
+            nodes = self._cache[slot]
+            boxes[row], self._staged[slot] = self._step(
+                batch.crops[row], batch.priors[row], nodes["template"], nodes["experience"]
+            )
         return Found(boxes, [], [])
 
     def commit(self, slots: list[int]) -> None:
@@ -83,7 +86,3 @@ class _Graph:
     def __call__(self, *arrays: Array) -> list[Array]:
         outputs: list[Array] = self._session.run(None, dict(zip(self._inputs, arrays, strict=True)))
         return outputs
-
-
-def _rows(arrays: list[Array]) -> Array:
-    return arrays[0][None] if len(arrays) == 1 else np.array(arrays)

@@ -27,6 +27,7 @@ from gatrack_model.backends.backend import (
 from gatrack_model.networks.model import Network, Outputs
 from gatrack_model.tracking.frame_tracker import Array, Found, Model, Nodes, Start, Step
 
+Column = Array | list[Array] | list[int]
 _CUDA_BATCH, _CPU_BATCH_PER_THREAD = 64, 4
 
 
@@ -66,7 +67,7 @@ class TorchBackend(Backend):
         return self._on_device(self._start, batch, batch.crops)
 
     def step(self, batch: Step) -> Found:
-        return self._on_device(self._step, batch, batch.crops, batch.priors, np.array(batch.slots))
+        return self._on_device(self._step, batch, batch.crops, batch.priors, batch.slots)
 
     def commit(self, slots: list[int]) -> None:
         """It goes along with the next work, in one copy with all other commits since the last."""
@@ -117,30 +118,29 @@ class TorchBackend(Backend):
         self._graphs: dict[int, Callable[[], Outputs]] = {}
         if settings.cuda_graphs:
             step = blank_step(model, self.max_batch, self.scratch)
-            self._inputs = self._upload(step.crops, step.priors, np.array(step.slots))
+            self._inputs = self._upload(step.crops, step.priors, step.slots)
             pool = torch.cuda.graph_pool_handle() if self._on_cuda else None
             # The largest comes first, so that the others fit in the memory that it took.
             for size in reversed(padded_sizes(self.max_batch)):
                 stage = partial(self._stage, *(each[:size] for each in self._inputs))
                 self._graphs[size] = _captured(stage, pool) if pool else stage
 
-    def _upload(self, *arrays: Array) -> list[Tensor]:
+    def _upload(self, *columns: Column) -> list[Tensor]:
         """On a stream of its own, which does not wait for the batch that is running."""
-        tensors = list(map(torch.from_numpy, arrays))
         if self._uploads is None:
-            return tensors
+            return [torch.from_numpy(np.array(column)) for column in columns]
         with torch.cuda.stream(self._uploads):
-            tensors = [each.pin_memory().to(self._place, non_blocking=True) for each in tensors]
+            tensors = [_pinned(column).to(self._place, non_blocking=True) for column in columns]
         self._uploads.synchronize()
         return tensors
 
-    def _on_device(self, run: Callable[..., Found], batch: Start | Step, *arrays: Array) -> Found:
+    def _on_device(self, run: Callable[..., Found], batch: Start | Step, *columns: Column) -> Found:
         def work(*inputs: Tensor) -> Found:
             self._catch_up()
             return run(batch, *inputs)
 
         try:
-            inputs = self._upload(*arrays)  # They must outlive the work, which ends in a download.
+            inputs = self._upload(*columns)  # They must outlive the work, which ends in a download.
             self._queue(None)
             return self._thread.submit(work, *inputs).result()
         except Exception:
@@ -215,6 +215,15 @@ def _captured(
         return outputs
 
     return replay
+
+
+def _pinned(column: Column) -> Tensor:
+    first = torch.from_numpy(np.array(column[0]))
+    tensor = torch.empty(len(column), *first.shape, dtype=first.dtype, pin_memory=True)
+    rows = tensor.numpy()
+    for index, row in enumerate(column):
+        rows[index] = row
+    return tensor
 
 
 def _found(outputs: Outputs, rows: int, nodes: list[Nodes]) -> Found:

@@ -51,16 +51,12 @@ class Window:
         return 1 << max(math.ceil(math.log2(self.side / self.crop_size)) - 1, 0)
 
     def cut(
-        self,
-        frame: Pixels,
-        padding: tuple[int, ...] = PADDING_BGR,
-        reduction: int = 1,
-        out: Pixels | None = None,
+        self, frame: Pixels, padding: tuple[int, ...] = PADDING_BGR, reduction: int = 1
     ) -> Pixels:
         """`frame` is `reduction` times smaller than the one that the window lies in."""
         (x, y), middle, zoom = self.center, self.crop_size / 2, self.crop_size / self.side
         matrix = (zoom * reduction, 0, middle - x * zoom), (0, zoom * reduction, middle - y * zoom)
-        return warp(frame, matrix, self.crop_size, padding, out)
+        return warp(frame, matrix, self.crop_size, padding)
 
     def paste(self, logits: NDArray[np.float32], box: Box, width: int, height: int) -> RunLengths:
         """The frame's mask inside `box`, from logits that cover this window."""
@@ -90,7 +86,6 @@ def warp(
     matrix: NDArray[np.float64] | Sequence[Sequence[float]],
     size: int,
     padding: tuple[int, ...] = PADDING_BGR,
-    out: Pixels | None = None,
 ) -> Pixels:
     """Resample `image` to a square through a 2x3 matrix from image to crop coordinates."""
     # Plain floats, since NumPy's cost for each call would be as much as the resampling's.
@@ -115,7 +110,7 @@ def warp(
                 a, b, c, d, zoom = 2 * a, 2 * b, 2 * c, 2 * d, 2 * zoom
     # OpenCV puts a pixel's centre at its index; ours is half a pixel further.
     indexed = np.array([[a, b, x + (a + b) / 2 - 0.5], [c, d, y + (c + d) / 2 - 0.5]])
-    return np.asarray(cv2.warpAffine(source, indexed, (size, size), out, borderValue=padding))
+    return np.asarray(cv2.warpAffine(source, indexed, (size, size), borderValue=padding))
 
 
 def _span(places: list[float], margin: float, limit: int) -> tuple[int, int]:

@@ -61,14 +61,14 @@ class Prior(NamedTuple):
 class Start(NamedTuple):
     """Asks the network to learn targets from their template crops."""
 
-    crops: Pixels
+    crops: list[Pixels]
     prompts: list[Prompt]
 
 
 class Step(NamedTuple):
     """Asks the network to find targets in their search crops."""
 
-    crops: Pixels
+    crops: list[Pixels]
     priors: Array
     slots: list[int]
 
@@ -82,8 +82,8 @@ class Found(NamedTuple):
 
 
 Job = Generator[Start | Step, Found, T]
-Cut = Callable[[list[Window], int], Pixels]
-"""Gives the crops of some windows of the frame, as one array of crops of this size."""
+Cut = Callable[[list[Window]], list[Pixels]]
+"""Gives the crops of some windows of the frame."""
 
 
 class Plan(NamedTuple):
@@ -167,15 +167,15 @@ class FrameTracker:
 
     def track(self, plan: Plan, cut: Cut, slots: Mapping[str, int]) -> Job[Update]:
         """`slots` says where the node cache holds each target."""
-        tracks, marked = plan.tracks.copy(), {}
+        tracks, marked = plan.tracks, {}
         logits: dict[int, tuple[Window, Array]] = {}
         if plan.marks:
+            tracks = tracks.copy()
             marked = yield from self._mark(plan, tracks, logits, cut)
 
         def look(rows: list[int], known: Array, search: Search) -> Job[Array]:
             windows, priors = self._windows(known, search), self._priors(known, search)
-            crops = cut(windows, self.model.crop_size)
-            found = yield Step(crops, priors, [slots[plan.ids[row]] for row in rows])
+            found = yield Step(cut(windows), priors, [slots[plan.ids[row]] for row in rows])
             if self.masks:
                 logits.update(zip(rows, zip(windows, found.masks, strict=True), strict=True))
             return self._in_frame(found.boxes, known, search)
@@ -184,13 +184,14 @@ class FrameTracker:
         for _ in range(self._searches_per_frame):
             if not rows:
                 break
-            known = tracks.take(rows)
+            known = tracks if len(rows) == len(tracks) else tracks.take(rows)
             search = self._predict(known)
             seen = yield from look(rows, known, search)
             if closer := self._confirm(known, search, seen):
                 unsure, second = closer
                 seen[unsure] = yield from look([rows[n] for n in unsure], known[unsure], second)
-            tracks[rows] = known = self._decide(known, search, seen)
+            known = self._decide(known, search, seen)
+            tracks = _with_rows(tracks, rows, known)
             # Those that are lost now are searched for again, in a wider window.
             rows = [row for row, lost in zip(rows, known["lost"].tolist(), strict=True) if lost]
 
@@ -216,7 +217,7 @@ class FrameTracker:
         # Clicks have no size, so a first round finds one, in a wide view and closer ones.
         if clicked := {row: m.views(size, crop_size) for row, m in marks.items() if not m.box}:
             prompts = [marks[row].prompt(view, size) for row in clicked for view in clicked[row]]
-            crops = cut([view for views in clicked.values() for view in views], crop_size)
+            crops = cut([view for views in clicked.values() for view in views])
             found = yield Start(crops, prompts)
             boxes = iter(found.boxes.tolist())
             penalty = cast(AccurateThresholds, self._limits).closer_view_penalty
@@ -228,7 +229,7 @@ class FrameTracker:
         prompts = [
             mark.prompt(view, size) for mark, view in zip(marks.values(), views, strict=True)
         ]
-        found = yield Start(crops := cut(views, crop_size), prompts)
+        found = yield Start(crops := cut(views), prompts)
         for n, (row, mark) in enumerate(marks.items()):
             box = cast(Box, mark.box)
             if found.masks:
@@ -373,6 +374,13 @@ class FrameTracker:
         near = np.maximum(boxes[:, :2], 0)
         far = np.minimum(boxes[:, :2] + boxes[:, 2:], self._far_corner)
         return np.concatenate([near, far - near], 1)
+
+
+def _with_rows(tracks: Array, rows: list[int], values: Array) -> Array:
+    if len(rows) == len(tracks):
+        return values
+    (tracks := tracks.copy())[rows] = values
+    return tracks
 
 
 def _finding(window: Window, row: list[float]) -> tuple[Box, float]:

@@ -41,18 +41,11 @@ class PixelWindow(Window):
     padding: tuple[int, ...] | None
     """None for the mean of the frame that is cut."""
 
-    def cut(
-        self,
-        frame: Pixels,
-        padding: tuple[int, ...] = (),
-        reduction: int = 1,
-        out: Pixels | None = None,
-    ) -> Pixels:
+    def cut(self, frame: Pixels, padding: tuple[int, ...] = (), reduction: int = 1) -> Pixels:
         area = frame.shape[0] * frame.shape[1]
         padding = self.padding or tuple(int(total // area) for total in cv2.sumElems(frame)[:3])
         side, size, (left, top) = round(self.side), self.crop_size, map(round, self.corner)
-        canvas = np.empty((self.canvas_size,) * 2 + (3,), np.uint8) if out is None else out
-        canvas[:] = padding
+        canvas = np.full((self.canvas_size, self.canvas_size, 3), padding, np.uint8)
         seen = frame[max(top, 0) : max(top + side, 0), max(left, 0) : max(left + side, 0)]
         x, y = max(-left, 0), max(-top, 0)
         if seen.size and side <= _MAX_COPIED_SIDE:

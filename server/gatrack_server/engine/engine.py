@@ -104,9 +104,9 @@ class Engine:
     def _track(
         self, tracker: FrameTracker, plan: Plan, picture: Picture, slots: dict[str, int]
     ) -> Job[Update]:
-        def cut(windows: list[Window], crop_size: int) -> Pixels:
+        def cut(windows: list[Window]) -> list[Pixels]:
             began = time.perf_counter()
-            crops = picture.cut(windows, crop_size)
+            crops = picture.cut(windows)
             self._stages["crop"].observe(time.perf_counter() - began)
             return crops
 

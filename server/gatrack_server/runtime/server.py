@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import grpc
+import numpy as np
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
@@ -180,6 +181,9 @@ def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> Configu
 def _open_backend(source: ModelSource, settings: Settings) -> Backend:
     # The network and the decoders have the cores; another pool of threads would contend for them.
     cv2.setNumThreads(0)
+    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise every
+    # decoded frame is mapped afresh, and the page faults cost a tenth of the throughput.
+    np.empty(30 * MEGABYTE, np.uint8)
     try:
         backend = source.open(settings.tracking, owns_process=True)
         backend.warm_up()

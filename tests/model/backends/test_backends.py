@@ -98,7 +98,7 @@ def test_a_step_changes_the_cache_only_when_committed(model_file, clip, kind, op
     before = backend.read(SLOTS).result()
     backend.step(joined(steps))
     # A padded batch's further row must not stage anything for the slot that was last in it.
-    backend.step(joined([steps[n]._replace(crops=0 * steps[n].crops) for n in (1, 2, 4)]))
+    backend.step(joined([steps[n]._replace(crops=[0 * steps[n].crops[0]]) for n in (1, 2, 4)]))
     np.testing.assert_equal(backend.read(SLOTS).result(), before)
 
     unmoved = backend.read(SLOTS)

@@ -86,7 +86,7 @@ def test_siamgats_decoding_and_tracks_with_every_tuning(checkpoint):
         close(driven.track().results["0"].box, arrays["post_boxes"][index], 0.01)
 
     def searched(step):
-        return network.maps(torch.from_numpy(step.crops), template)
+        return network.maps(batch(step.crops[0]), template)
 
     first, frames = arrays["track_init"].tolist(), arrays["track_frames"]
     for tuning, boxes in zip(tunings, arrays["track_boxes"], strict=True):
@@ -126,7 +126,7 @@ def test_cgacds_network(checkpoint):
 def test_the_crops_are_exact(model):
     frames = (arrays := recorded(model.family))["track_frames"]
     driven = scripted(model, [arrays["track_init"].tolist()], None, FRAME, frames[0])
-    close(driven.requests[0].crops[0, :127, :127], arrays["track_template"], 0)
+    close(driven.requests[0].crops[0][:127, :127], arrays["track_template"], 0)
     close(next(driven.job(frames[1])).crops[0], arrays["track_search"], 0)
 
 

@@ -32,7 +32,7 @@ def test_any_box_is_refused_or_can_be_searched_for(box, model):
         return
     step = next(driven.job(BLACK))
     assert np.isfinite(step.priors).all()
-    assert step.crops.shape == (1, model.crop_size, model.crop_size, 3)
+    assert np.shape(step.crops) == (1, model.crop_size, model.crop_size, 3)
 
 
 @given(st.lists(rows | odd_rows, min_size=1, max_size=30), can_lose)
@@ -53,7 +53,7 @@ def test_whatever_a_published_network_says_its_target_keeps_a_box_on_the_frame(a
     driven = scripted(model, [(5, 5, 20, 20)], iter(answers), size)
     for _ in answers:
         assert driven.track(frame).results["0"].box.intersection(size.box)
-        assert [step.crops.shape[:2] for step in driven.requests] == [(1, model.crop_size)]
+        assert [np.shape(step.crops)[:2] for step in driven.requests] == [(1, model.crop_size)]
 
 
 @given(
@@ -126,7 +126,7 @@ def test_edits_apply_in_order_and_nothing_changes_before_a_commit():
 def test_a_huge_window_is_cut_without_a_copy(clip, monkeypatch):
     def template(frame):
         size = FrameSize(*frame.shape[1::-1])
-        return scripted(SIAMGAT, [size.box], None, size, frame).requests[0].crops
+        return scripted(SIAMGAT, [size.box], None, size, frame).requests[0].crops[0]
 
     frame = clip.frames[0].repeat(2, 0).repeat(2, 1)
     copied = template(frame)

@@ -252,7 +252,7 @@ def test_a_lost_device_stops_the_server(served, clip, monkeypatch):
 
 def test_a_batch_that_memory_cannot_hold_shows_at_start_up(serve):
     with pytest.raises(gatrack.ConfigurationError, match=r"lower --max-batch.*MemoryError"):
-        serve(max_batch=10**10)
+        serve(max_batch=10**14)
 
 
 @pytest.mark.parametrize(("device", "is_told"), [("auto", True), ("cpu", False)])
