@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 
 from gatrack._frames import Edit, MoveTarget, Numbers, Points, SetTarget
@@ -76,9 +75,11 @@ def _moved(edit: Edit, original: Size, sent: Size) -> Edit:
 
 
 def _resampled(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
-    smaller = size[0] < pixels.shape[1]
-    method = PIL.Image.Resampling.BOX if smaller else PIL.Image.Resampling.BILINEAR
-    return np.asarray(PIL.Image.fromarray(pixels).resize(size, method))
+    import av  # It is slow to load, and most callers shrink nothing.
+
+    layout = "bgr24" if pixels.ndim == 3 else "gray"
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+    return frame.reformat(*size, interpolation="AREA").to_ndarray()
 
 
 def _scaled(box: Box, across: float, down: float) -> Box:

@@ -80,7 +80,10 @@ class _Graph:
         ]
         options.add_external_initializers(used, self._constants)
         graph = (GRAPHS / f"{name}.onnx").read_bytes()
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        # That fused operator takes four times as long as the two that it replaces.
+        self._session = onnxruntime.InferenceSession(
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+        )
         self._inputs = [value.name for value in self._session.get_inputs()]
 
     def __call__(self, *arrays: Array) -> list[Array]:
