@@ -132,7 +132,7 @@ def test_a_plain_install_tracks_through_a_server(process, clip, tmp_path, form):
     if form == "video":
         source = write_video(tmp_path / "clip.mp4", frames)
     elif form == "stack":
-        deep = [frame * np.uint16(16) for frame in frames]
+        deep = [cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) * np.uint16(16) for frame in frames]
         cv2.imwritemulti(str(source := tmp_path / "stack.tif"), deep)
     else:
         source.mkdir()
@@ -158,7 +158,7 @@ def test_the_sources_that_need_opencv_say_so(tmp_path):
 def test_a_failed_fetch_of_tools_is_tried_again_only_on_request(tmp_path):
     (tmp_path / "scripts").mkdir()
     script = shutil.copy(ROOT / "scripts/install-tools", tmp_path / "scripts")
-    for name in "micromamba", "apt-get":
+    for name in (installers := ["micromamba", "apt-get", "npm"]):
         (tmp_path / name).write_text(f"#!/bin/sh\necho {name}; exit 1")
         (tmp_path / name).chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
@@ -168,8 +168,7 @@ def test_a_failed_fetch_of_tools_is_tried_again_only_on_request(tmp_path):
         assert done.returncode == 1
         return done.stdout.split()
 
-    both = ["micromamba", "apt-get"]
-    assert [tried("--once"), tried("--once"), tried()] == [both, [], both]
+    assert [tried("--once"), tried("--once"), tried()] == [installers, [], installers]
 
 
 def test_a_pack_is_unpacked_once_its_last_part_is_there(tmp_path):

@@ -106,6 +106,16 @@ def test_compressed_big_endian_floats_are_not_scrambled(tmp_path):
     assert np.abs(frame.pixels - stretched([page])).max() < 0.51
 
 
+def test_deep_colours_in_planes_are_refused_and_not_scrambled(tmp_path):
+    tags = {256: 2, 257: 2, 259: 1, 262: 2, 273: 14, 277: 3, 279: 24, 284: 2}
+    entries = {tag: struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items()}
+    entries[258] = struct.pack("<HHII", 258, 3, 3, 8)
+    start = b"II*\0" + struct.pack("<I3H", 38, 16, 16, 16) + bytes(24) + b"\x09\0"
+    (tmp_path / "0.tif").write_bytes(start + b"".join(map(entries.get, sorted(entries))) + bytes(4))
+    with pytest.raises(VideoError, match="in planes"):
+        next(open_video(tmp_path).frames)
+
+
 def looks_like(pixels, expected):
     return pixels.shape == expected.shape and np.abs(pixels.astype(int) - expected).mean() < 6
 

@@ -1,9 +1,10 @@
-"""One image file's pages, upright, in grey or BGR, and with all their bits."""
+"""One image file's pages, upright, in grey or BGR, and with all their bits.
+
+Pillow reads the usual kinds. It misreads or shortens many of the others, which go to OpenCV.
+"""
 
 import io
-import re
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -16,12 +17,15 @@ import PIL.Image
 import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
+from PIL.TiffImagePlugin import TiffImageFile
 
 from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Pillow's names for how a TIFF's samples are stored.
+_PLAIN_TIFFS = {"1", "1;I", "L", "L;I", "RGB", "RGBA", "RGBX", "I;16", "I;16B", "I;16N", "F;32F"}
+_TAGS = PIL.ExifTags.Base
 # By EXIF orientation: whether rows become columns, and then the steps down and across.
 _TURNS = {
     2: (False, 1, -1),
@@ -32,7 +36,6 @@ _TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 class ImageFile(ExitStack):
@@ -50,48 +53,53 @@ class ImageFile(ExitStack):
 
     def read(self, page: int = 0) -> NDArray[Any]:
         with self._refusing_damage():
-            if (image := self._image) is None:
-                cv2 = self._opencv()
-                flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+            if (image := self._image) is not None:
+                image.seek(page)
+                if self._is_usual(image):
+                    return _upright(self._decode(image), image)
+            self._refuse_deep_planes()
+            cv2 = self._opencv()
+            flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+            if page:
                 return np.asarray(cv2.imreadmulti(str(self._path), page, 1, flags=flags)[1][0])
-            image.seek(page)
-            return _upright(self._decode(image), image)
+            if (pixels := cv2.imdecode(np.fromfile(self._path, np.uint8), flags)) is None:
+                raise ValueError("OpenCV refuses it")
+            return np.asarray(pixels)
+
+    def _is_usual(self, image: PIL.ImageFile.ImageFile) -> bool:
+        args = image.tile[0].args if image.tile else ""
+        layout = str(args[0] if isinstance(args, tuple) else args)
+        if not isinstance(image, TiffImageFile):
+            return ";16" not in layout or image.mode.startswith("I")
+        tags = image.tag_v2
+        # Pillow would turn the picture by an XMP note, which viewers leave alone.
+        is_noted = _TAGS.Orientation not in tags and _TAGS.Orientation in image.getexif()
+        is_signed = 2 in tags.get(_TAGS.SampleFormat, ())
+        return layout in _PLAIN_TIFFS and not (is_signed or is_noted)
+
+    def _refuse_deep_planes(self) -> None:
+        """Both libraries scramble a TIFF that keeps each colour of over 8 bits apart."""
+        with self._path.open("rb") as file:
+            if file.peek(2)[:2] in (b"II", b"MM"):
+                (tags := PIL.Image.Exif()).load_from_fp(file)
+                bits = np.atleast_1d(tags.get(_TAGS.BitsPerSample, 1))
+                if tags.get(_TAGS.PlanarConfiguration) == 2 and len(bits) > 1 and bits[0] > 8:
+                    raise VideoError(f"{self._path} keeps its colours in planes; interleave them")
 
     def _decode(self, image: PIL.ImageFile.ImageFile) -> NDArray[Any]:
         if image.format in ("JPEG", "MPO"):
             # This is twice as quick, but also refuses the harmless flaws that Pillow lets pass.
             with suppress(ValueError):
                 return np.asarray(simplejpeg.decode_jpeg(self._path.read_bytes(), "BGR"))
-        layout = _layout(image)
-        if image.mode.startswith(("I", "F")):
-            if image.tile[0].codec_name == "libtiff":  # It has put the bytes in native order.
-                _set_layout(image, re.sub(r"B(?=[FS])", "N", layout))
-            pixels = np.asarray(image)
-            return pixels << 4 if layout == "I;12" else pixels
-        if layout.startswith("RGB") and ";16" in layout:
-            return _bgr(image).astype(np.uint16) << 8 | self._low_bytes(image.tell(), layout)
-        return _bgr(image)
-
-    def _low_bytes(self, page: int, layout: str) -> NDArray[np.uint8]:
-        """Of 16-bit colour Pillow keeps the high bytes, so it is told that the order is swapped."""
-        self._twin.seek(page)
-        _set_layout(self._twin, layout[:-1] + _OTHER_ORDER[layout[-1]])
-        return _bgr(self._twin)
+        return np.asarray(image) if image.mode.startswith(("I", "F")) else _bgr(image)
 
     @cached_property
     def _image(self) -> PIL.ImageFile.ImageFile | None:
-        """None for a TIFF whose samples Pillow does not know."""
-        try:
-            return PIL.Image.open(file := self._open(), formats=_FORMATS)
-        except PIL.UnidentifiedImageError:
-            file.seek(0)
-            if file.read(4) in _TIFF_STARTS:
-                return None
-            raise
-
-    @cached_property
-    def _twin(self) -> PIL.ImageFile.ImageFile:
-        return PIL.Image.open(self._open(), formats=_FORMATS)
+        """None for a file that Pillow does not take."""
+        file = self._open()
+        with suppress(PIL.UnidentifiedImageError, ValueError):
+            return PIL.Image.open(file, formats=_FORMATS)
+        return None
 
     def _open(self) -> io.BufferedReader:
         try:
@@ -100,9 +108,7 @@ class ImageFile(ExitStack):
             raise VideoError(f"cannot read {self._path}: {error.strerror}") from error
 
     def _opencv(self) -> Any:
-        return opencv_for(
-            f"{self._path} is damaged, or is a TIFF of 64-bit or colour floats, which"
-        )
+        return opencv_for(f"{self._path} is damaged, or is an unusual kind of image, which")
 
     @contextmanager
     def _refusing_damage(self) -> Iterator[None]:
@@ -112,19 +118,6 @@ class ImageFile(ExitStack):
             raise
         except Exception as error:  # The decoders raise many kinds.
             raise VideoError(f"{self._path} is not a whole, readable image") from error
-
-
-def _layout(image: PIL.ImageFile.ImageFile) -> str:
-    """Pillow's name for how the samples are stored, such as RGB;16B."""
-    args = image.tile[0].args if image.tile else ""
-    return str(args[0] if isinstance(args, tuple) else args)
-
-
-def _set_layout(image: PIL.ImageFile.ImageFile, layout: str) -> None:
-    image.tile = [
-        tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
-        for tile in image.tile
-    ]
 
 
 def _bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:
@@ -138,6 +131,6 @@ def _upright(pixels: NDArray[Any], image: PIL.Image.Image) -> NDArray[Any]:
     orientation = None
     with suppress(SyntaxError, ValueError, struct.error):  # A damaged note spoils no picture.
         (exif := PIL.Image.Exif()).load(image.info.get("exif", b""))
-        orientation = exif.get(PIL.ExifTags.Base.Orientation)
+        orientation = exif.get(_TAGS.Orientation)
     swaps, down, across = _TURNS.get(orientation or 1, (False, 1, 1))
     return np.ascontiguousarray((pixels.swapaxes(0, 1) if swaps else pixels)[::down, ::across])
