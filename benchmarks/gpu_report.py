@@ -162,7 +162,11 @@ def main(
     bench = ["-m", "gatrack_cli", "bench", f"--device={device}"]
     tests = [
         str(ROOT / "tests" / name)
-        for name in ("model/backends", "model/networks/test_accurate_parts.py")
+        for name in (
+            "model/backends",
+            "model/networks/test_accurate_parts.py",
+            "server/engine/test_on_gpu.py",
+        )
     ]
     crowd = [f"--replicas={replicas}", f"--sessions={batch},{3 * batch}"]
     # The limits add up to 570 s.

@@ -6,6 +6,7 @@ import atexit
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -61,6 +62,7 @@ class LocalClient:
         self._max_side = max_side
         self._sessions: set[LocalSession] = set()
         self._closed = False
+        _clients.add(self)
 
     def info(self) -> ServerInfo:
         if self._closed:
@@ -78,8 +80,13 @@ class LocalClient:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
         preparer = Preparer(self.info().limits, self._max_side)
         first = preparer.prepare(frame, first_edits(targets))
-        with _as_gatrack_error():
-            return LocalSession(self, preparer, first, live, bool(masks))
+        try:
+            with _as_gatrack_error():
+                return LocalSession(self, preparer, first, live, bool(masks))
+        finally:
+            if self._closed:  # Another thread has closed the client meanwhile.
+                self.close()
+                raise SessionClosedError("the client is closed")
 
     def close(self) -> None:
         """End this client's open sessions, and free the model's memory."""
@@ -95,6 +102,16 @@ class LocalClient:
         self.close()
 
 
+_clients: weakref.WeakSet[LocalClient] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Python may crash if it exits while a daemon thread is inside the network."""
+    for client in list(_clients):
+        client.close()
+
+
 class LocalSession(ReadingSession):
     """One video's targets. It comes from `LocalClient.start_session`."""
 
@@ -103,9 +120,10 @@ class LocalSession(ReadingSession):
     ) -> None:
         self._client, self._preparer = client, preparer
         self._frames = _Frames(client._core, preparer, first, live, masks)
-        super().__init__(secrets.token_hex(16), self._frames, Future.result)
+        super().__init__(secrets.token_hex(16), self._frames, self._wait)
         self.first_result = self._frames.first_result
         client._sessions.add(self)
+        weakref.finalize(self, self._frames.stop_thread).atexit = False
 
     def update(self, frame: Frame | Image) -> Result:
         """Track one frame, on this thread. After an error the session is as it was."""
@@ -122,6 +140,10 @@ class LocalSession(ReadingSession):
             # It is tracked later, and a source may read its next frame into the same array.
             prepared = prepared._replace(image=image._replace(pixels=image.pixels.copy()))
         return Request(prepared.id, bool(prepared.edits), prepared)
+
+    def _wait(self, answer: Future[Outcome]) -> Outcome:
+        """As a method, it makes the results of `track` keep their session alive."""
+        return answer.result()
 
     def _end(self) -> None:
         self._frames.close()
@@ -156,8 +178,10 @@ class _Frames:
             if not (self._thread or self.failure):
                 self._thread = threading.Thread(target=self._work, name="gatrack", daemon=True)
                 self._thread.start()
-                # Python may crash if it exits while a thread is inside the network.
-                atexit.register(self.close)
+
+    def stop_thread(self) -> None:
+        """Once it has answered the frames that it has."""
+        self._queue.put(None)
 
     def submit(self, request: Request | GatrackError) -> Future[Outcome]:
         answer: Future[Outcome] = pending()
@@ -172,8 +196,7 @@ class _Frames:
     def close(self) -> None:
         with self._queueing:
             self.failure = SessionClosedError("the session is closed")
-            self._queue.put(None)
-        atexit.unregister(self.close)
+            self.stop_thread()
         with self._turn:
             self._core.end(self._tracked)
 

@@ -50,7 +50,7 @@ def checked(given: dict[str, Any]) -> TrackingSettings:
         if value is not None:
             kind = kinds.get((get_args(types[name]) or [types[name]])[0], click.STRING)
             try:
-                values[name] = kind(str(value))
+                values[name] = kind(f"{value:.17g}" if isinstance(value, float) else str(value))
             except click.BadParameter as error:
                 raise ConfigurationError(f"{name} cannot be {value!r}: {error}") from None
     return TrackingSettings(**values)  # type: ignore[arg-type]

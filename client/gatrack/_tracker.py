@@ -1,6 +1,8 @@
 """One target behind OpenCV's `init` and `update`."""
 
 import atexit
+import os
+import sys
 import threading
 import weakref
 from functools import cache
@@ -80,3 +82,13 @@ def _closer() -> SimpleQueue[ReadingSession]:
 
     threading.Thread(target=close_each, name="gatrack-closer", daemon=True).start()
     return sessions
+
+
+def _start_afresh() -> None:
+    """A fork copies no threads, so a child process opens its own."""
+    _shared_client.cache_clear()
+    _closer.cache_clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_start_afresh)

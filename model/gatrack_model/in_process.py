@@ -4,7 +4,6 @@ import math
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from gatrack import Target
@@ -33,7 +32,6 @@ class InProcess:
         check_device(settings.device)
         self.backend = backend or find_model(settings.model, settings.preset).open(settings)
         self.info = describe(self.backend, settings, sys.maxsize, math.inf)
-        self._lanes = ThreadPoolExecutor(self.backend.lanes, "gatrack-lane")
         self._sessions: set[Tracked] = set()
         self._turn = threading.Lock()
 
@@ -75,7 +73,6 @@ class InProcess:
             session.slots.release()
 
     def close(self) -> None:
-        self._lanes.shutdown()
         self.backend.close()
 
     def _track(self, session: Tracked, plan: Plan, picture: Picture) -> dict[str, Target]:
@@ -93,15 +90,32 @@ class InProcess:
         return update.results
 
     def _run(self, request: Start | Step) -> Found:
-        """Several crops are spread over the lanes."""
+        """Several crops are spread over the lanes, of which this thread is one."""
         backend, count = self.backend, len(request.crops)
-        size = min(-(-count // backend.lanes), backend.max_batch)
-        if size == count:
+        if (size := backend.batch_size(count, backend.lanes)) == count:
             return backend.run(request)
-        batches = (part(request, slice(first, first + size)) for first in range(0, count, size))
-        running = [self._lanes.submit(backend.run, batch) for batch in batches]
+        batches = range(0, count, size)
+        firsts = iter(batches)  # The lanes share it.
+        found: dict[int, Found] = {}
+        failures: list[Exception] = []
+
+        def work() -> None:
+            try:
+                for first in firsts:
+                    found[first] = backend.run(part(request, slice(first, first + size)))
+            except Exception as error:
+                failures.append(error)
+
+        # A pool would save little, and survives neither a fork nor the main thread's return.
+        lanes = [threading.Thread(target=work) for _ in range(min(backend.lanes, len(batches)) - 1)]
         try:
-            return joined([each.result() for each in running])
+            for lane in lanes:
+                lane.start()
+            work()
         finally:
-            # After a failure or Ctrl-C, none may still run when the next frame steps these slots.
-            wait([each for each in running if not each.cancel()])
+            # After Ctrl-C, none may still run when the next frame steps these slots.
+            for lane in filter(threading.Thread.is_alive, lanes):
+                lane.join()
+        if failures:
+            raise failures.pop()
+        return joined([found[first] for first in batches])

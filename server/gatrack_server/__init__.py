@@ -1,1 +1,1 @@
-"""The gRPC server: sessions, the node cache, the batcher and the runner."""
+"""The gRPC server: its transport, the engine that batches frames, and its sessions."""

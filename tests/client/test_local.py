@@ -3,9 +3,12 @@
 import gc
 import itertools
 import json
+import os
 import subprocess
 import sys
+import threading
 import time
+import weakref
 
 import numpy as np
 import psutil
@@ -55,7 +58,8 @@ def test_it_needs_no_pytorch_process_or_socket_and_leaves_thread_settings_alone(
 import json, sys, cv2, numpy, psutil, gatrack
 cv2.setNumThreads(3)
 frame = numpy.random.default_rng(0).integers(0, 255, (240, 320, 3), "uint8")
-(tracker := gatrack.Tracker(port=1, idle_timeout_s=1, threads="2")).init(frame, (9, 9, 50, 50))
+tracker = gatrack.Tracker(port=1, idle_timeout_s=1, threads="2", max_frame_pixels=1e8)
+tracker.init(frame, (9, 9, 50, 50))
 found, _ = tracker.update(frame)
 me, heavy = psutil.Process(), {"torch", "pydantic", "gatrack_server"} & set(sys.modules)
 print(json.dumps([found, cv2.getNumThreads(), [*heavy], me.children(), me.net_connections("all")]))
@@ -81,6 +85,79 @@ except gatrack.ConfigurationError as error:
     print(json.dumps(str(error)))
 """
     assert words in run(code)
+
+
+BUSY = """
+import gatrack, json, numpy, os, threading, time
+frame = numpy.random.default_rng(0).integers(0, 255, (240, 320, 3), "uint8")
+client = gatrack.LocalClient({model!r}, threads=2)
+def follow():
+    with client.start_session(frame, [(9, 9, 50, 50), (99, 99, 50, 50)]) as session:
+        return len(session.update(frame).targets)
+follow()
+"""
+
+
+@pytest.mark.parametrize("family", ["fast", "cgacd"])
+def test_a_thread_tracks_on_after_the_main_one_has_returned(checkpoint, family):
+    late = "threading.Timer(0.3, lambda: print(follow())).start()"
+    assert run(BUSY.format(model=str(checkpoint.get(family, family))) + late, timeout=60) == 2
+
+
+def test_a_forked_child_tracks_and_frees_its_dropped_trackers():
+    code = """
+def drop():
+    gatrack.Tracker(max_sessions=1).init(frame, (9, 9, 50, 50))
+    while gatrack.Tracker(max_sessions=1)._client._sessions:
+        time.sleep(0.01)
+drop()
+if not os.fork():
+    drop()
+    print(follow(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    quiet = os.environ | {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
+    assert run(BUSY.format(model="fast") + code, timeout=60, env=quiet) == 2
+
+
+def test_a_program_may_exit_while_a_daemon_thread_tracks():
+    code = """
+def forever(session):
+    try:
+        while True:
+            session.update(frame)
+    except gatrack.SessionClosedError:
+        pass
+session = client.start_session(frame, (9, 9, 50, 50))
+threading.Thread(target=forever, args=[session], daemon=True).start()
+time.sleep(0.1)
+print(1)
+"""
+    assert run(BUSY.format(model="fast") + code, timeout=60) == 1
+
+
+@pytest.mark.parametrize("family", ["fast", "cgacd"])
+def test_a_dropped_client_lets_go_of_its_model_and_threads(checkpoint, clip, family):
+    def is_gone():
+        gc.collect()
+        return backend() is None and set(threading.enumerate()) <= before
+
+    before, client = set(threading.enumerate()), gatrack.LocalClient(checkpoint.get(family, family))
+    backend = weakref.ref(client._core.backend)
+    results = client.start_session(clip.frames[0], clip.ball[0], live=True).track(clip.frames[1:2])
+    del client
+    gc.collect()
+    assert [result.frame_id for result in results] == [1]
+    del results
+    eventually(is_gone)
+
+
+def test_a_start_that_a_close_overtakes_is_refused(clip, monkeypatch):
+    client, start = gatrack.LocalClient(), OnnxBackend.start
+    monkeypatch.setattr(OnnxBackend, "start", lambda *given: client.close() or start(*given))
+    with pytest.raises(gatrack.SessionClosedError):
+        client.start_session(clip.frames[0], clip.ball[0])
 
 
 def test_a_local_server_is_shared_and_ends_with_its_program():

@@ -111,7 +111,7 @@ def doubts(work: TheWork) -> list[int]:
 @router.post("/marks")
 def mark(work: TheWork, library: TheLibrary, new: NewMark) -> dict[str, int]:
     shape = Box(*new.box) if new.box else Points(new.positive, new.negative)
-    seen = work.tracker.look(new.frame, shape, library.info.masks)
+    seen = work.tracker.preview(new.frame, shape, library.info.masks)
     if new.box and seen.box:
         shape = seen.box
     return {"target": work.project.mark(new.target, new.frame, shape, seen)}

@@ -49,7 +49,7 @@ class Tracker:
     def is_stalled(self) -> bool:
         return self.is_running and time.monotonic() - self._heard_at > _PATIENCE_S
 
-    def look(self, frame: int, shape: Box | Points, masks: bool) -> Target:
+    def preview(self, frame: int, shape: Box | Points, masks: bool) -> Target:
         """What a new mark gives on its own frame. A drawn box stays as it was drawn."""
         jpeg = self._frames.jpeg(frame)
         if isinstance(shape, Points):

@@ -75,7 +75,7 @@ class Preparer:
     def _read(self, image: Image) -> bytes | NDArray[Any]:
         """A file's bytes, or (rows, columns, channels)."""
         if isinstance(image, np.ndarray):
-            return _from_array(image)
+            return _from_array(np.asarray(image))
         if isinstance(image, PIL.Image.Image):
             if not self.shrinker:
                 FrameSize(*image.size).check(self._limits.max_frame_pixels)

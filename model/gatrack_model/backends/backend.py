@@ -40,6 +40,8 @@ class Backend(ABC):
     """cpu or cuda."""
     lanes: int
     """How many threads may call `run` at once, to some gain. No two may step the same slot."""
+    side_by_side = True
+    """Whether lanes compute at once. If not, one only uploads while another computes."""
     max_batch: int
 
     def __init__(self, model: Model, example: Nodes, settings: TrackingSettings) -> None:
@@ -55,6 +57,10 @@ class Backend(ABC):
         self.pool = SlotPool(min(settings.max_targets, room))
         self.scratch = self.pool.size
         """A slot past those that are handed out, for rows that belong to no target."""
+
+    def batch_size(self, crops: int, free_lanes: int) -> int:
+        """How many of the crops that are ready to take, leaving as many for each other lane."""
+        return min(-(-crops // (free_lanes if self.side_by_side else 1)), self.max_batch)
 
     def run(self, batch: Start | Step) -> Found:
         return self.start(batch) if isinstance(batch, Start) else self.step(batch)
@@ -99,7 +105,7 @@ class SlotPool:
     def check(self, count: int) -> None:
         if count > self.free:
             raise ServerFullError(
-                f"the node cache is full: {count:,} more targets were asked for, "
+                f"the server is full: {count:,} more targets were asked for, "
                 f"and {self.free:,} of its {self.size:,} slots are free"
             )
 

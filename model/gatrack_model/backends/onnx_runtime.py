@@ -19,7 +19,8 @@ _BATCH_PER_LANE = 4
 class OnnxBackend(Backend):
     """It takes a batch's crops one by one, as a larger input only spills out of a core's cache.
 
-    A slot holds arrays that never change, so no step, commit or read copies them.
+    A slot holds the nodes of the marked crop, its `template`, and what later steps have learned,
+    its `experience`. The arrays never change, so no step, commit or read copies them.
     """
 
     device = "cpu"

@@ -5,9 +5,9 @@ callers' threads only upload, so one batch goes up while another runs.
 """
 
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import ml_dtypes
@@ -24,6 +24,7 @@ from gatrack_model.backends.backend import (
     blank_step,
     parked,
 )
+from gatrack_model.backends.device_thread import DeviceThread
 from gatrack_model.networks.model import Network, Outputs
 from gatrack_model.tracking.frame_tracker import Array, Found, Model, Nodes, Start, Step
 
@@ -37,6 +38,8 @@ def padded_sizes(max_batch: int) -> list[int]:
 
 
 class TorchBackend(Backend):
+    side_by_side = False
+
     def __init__(
         self,
         model: Model,
@@ -55,10 +58,10 @@ class TorchBackend(Backend):
         self._pending: deque[Callable[[], None]] = deque()
         self._committed: list[int] = []
         self._order = threading.Lock()
-        self._thread = ThreadPoolExecutor(1, "gatrack-device")
+        self._thread = DeviceThread()
         callers_threads = torch.get_num_threads()
         try:
-            self._thread.submit(self._set_up, model, load, settings).result()
+            self._thread.submit(partial(self._set_up, model, load, settings)).result()
         finally:
             # Each thread has its own count, but a new one starts from the last that was set.
             torch.set_num_threads(callers_threads)
@@ -90,7 +93,7 @@ class TorchBackend(Backend):
         self._thread.submit(self._catch_up)
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._thread.close()
         for held in self._cache, self._staged, self._graphs:
             held.clear()
 
@@ -129,7 +132,7 @@ class TorchBackend(Backend):
         """On a stream of its own, which does not wait for the batch that is running."""
         if self._uploads is None:
             return [torch.from_numpy(np.array(column)) for column in columns]
-        with torch.cuda.stream(self._uploads):
+        with torch.cuda.device(self._place), torch.cuda.stream(self._uploads):
             tensors = [_pinned(column).to(self._place, non_blocking=True) for column in columns]
         self._uploads.synchronize()
         return tensors
@@ -142,8 +145,10 @@ class TorchBackend(Backend):
         try:
             inputs = self._upload(*columns)  # They must outlive the work, which ends in a download.
             self._queue(None)
-            return self._thread.submit(work, *inputs).result()
-        except Exception:
+            return self._thread.submit(partial(work, *inputs)).result()
+        except Exception as failure:
+            # Its locals hold device memory, and the lack of that may be the very failure.
+            traceback.clear_frames(failure.__traceback__)
             try:
                 # An error that has ruined a CUDA context is raised again by every later call.
                 self._runtime.synchronize(self._place)
@@ -207,7 +212,7 @@ def _captured(
     torch.cuda.current_stream().wait_stream(warm_up)
     graph = torch.cuda.CUDAGraph()
     # A program that tracks in process may be using the GPU from its own threads meanwhile.
-    with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool=pool, stream=warm_up, capture_error_mode="thread_local"):
         outputs = step()
 
     def replay() -> Outputs:

@@ -136,7 +136,11 @@ class Search(NamedTuple):
 
 
 class FrameTracker:
-    """One session's targets, as rows of `TRACK`, and how they follow a frame."""
+    """One session's targets, as rows of `TRACK`, and how they follow a frame.
+
+    Below, `known` is some rows of `TRACK`. `seen` has a row for each of those with what its search
+    found, in frame pixels: centre x, centre y, width, height and score.
+    """
 
     def __init__(self, model: Model, size: FrameSize, masks: bool, max_targets: int) -> None:
         check_abilities(model.name, model.masks, (), masks)
@@ -173,7 +177,7 @@ class FrameTracker:
             tracks = tracks.copy()
             marked = yield from self._mark(plan, tracks, logits, cut)
 
-        def look(rows: list[int], known: Array, search: Search) -> Job[Array]:
+        def find(rows: list[int], known: Array, search: Search) -> Job[Array]:
             windows, priors = self._windows(known, search), self._priors(known, search)
             found = yield Step(cut(windows), priors, [slots[plan.ids[row]] for row in rows])
             if self.masks:
@@ -186,10 +190,10 @@ class FrameTracker:
                 break
             known = tracks if len(rows) == len(tracks) else tracks.take(rows)
             search = self._predict(known)
-            seen = yield from look(rows, known, search)
+            seen = yield from find(rows, known, search)
             if closer := self._confirm(known, search, seen):
                 unsure, second = closer
-                seen[unsure] = yield from look([rows[n] for n in unsure], known[unsure], second)
+                seen[unsure] = yield from find([rows[n] for n in unsure], known[unsure], second)
             known = self._decide(known, search, seen)
             tracks = _with_rows(tracks, rows, known)
             # Those that are lost now are searched for again, in a wider window.
@@ -265,9 +269,10 @@ class FrameTracker:
             half, pixel = search.sides[:, None] / 2, search.sides[:, None] / self.model.crop_size
             for sign, frame_edge in (-1, 0), (1, self._far_corner):
                 edges = centers + sign * sizes / 2
-                at_window_edge = half - np.abs(edges - search.centers) <= pixel
+                # A mask ends on whole pixels, so rounding must not decide at exactly one.
+                at_window_edge = half - np.abs(edges - search.centers) <= 1.001 * pixel
                 # At the frame's own edge there is no more to see.
-                cut_off |= (at_window_edge & (sign * (frame_edge - edges) > pixel)).any(1)
+                cut_off |= (at_window_edge & (sign * (frame_edge - edges) > 1.001 * pixel)).any(1)
         promising = self._is_inside(seen) & (seen[:, 4] >= self._limits.confirm_above)
         if not len(rows := (promising & (cut_off | known["lost"])).nonzero()[0]):
             return None

@@ -23,7 +23,9 @@ Observer = Callable[[Start | Step, float, float], None]
 
 
 @dataclass(eq=False, slots=True)
-class _Frame:
+class _Ticket:
+    """A frame in the batcher: new, then waiting and resumable by turns, until it is done."""
+
     job: Job[Any]
     done: asyncio.Future[Any]
     """Once it is cancelled, the frame's crops that have not begun never do."""
@@ -32,8 +34,8 @@ class _Frame:
     request: Any = None
     """Its crops, which may be spread over several batches."""
     taken: int = 0
-    answers: dict[int, Found] = field(default_factory=dict)
-    answered: int = 0
+    found: dict[int, Found] = field(default_factory=dict)
+    rows_found: int = 0
 
     @property
     def given_up(self) -> bool:
@@ -43,7 +45,7 @@ class _Frame:
 class _Share(NamedTuple):
     """The rows of a frame's request that one batch has."""
 
-    frame: _Frame
+    frame: _Ticket
     request: Any
     rows: slice
 
@@ -53,12 +55,12 @@ class Batcher:
         self._backend = backend
         self._observe = observe
         self._changed = threading.Condition(threading.Lock())
-        self._new: deque[_Frame] = deque()
-        self._waiting: dict[type, deque[_Frame]] = {Start: deque(), Step: deque()}
+        self._new: deque[_Ticket] = deque()
+        self._waiting: dict[type, deque[_Ticket]] = {Start: deque(), Step: deque()}
         self._running: list[list[_Share]] = []
-        self._answered: deque[_Frame] = deque()
+        self._resumable: deque[_Ticket] = deque()
         self._closed = False
-        # With one to spare, a frame that is slow to decode never holds up the network.
+        # With one to spare, the network goes on while a frame is slow to decode.
         count = max(threads, backend.lanes) + 1
         self._threads = [threading.Thread(target=self._work, name="gatrack") for _ in range(count)]
 
@@ -82,7 +84,7 @@ class Batcher:
 
     def submit(self, job: Job[T]) -> asyncio.Future[T]:
         """Gives what the job returns or raises, or the error of a batch that held its crops."""
-        frame = _Frame(job, asyncio.get_running_loop().create_future(), time.perf_counter())
+        frame = _Ticket(job, asyncio.get_running_loop().create_future(), time.perf_counter())
         with self._changed:
             self._new.append(frame)
             self._changed.notify()
@@ -96,15 +98,15 @@ class Batcher:
                 if self._closed or not work:
                     return
                 can_batch = any(self._waiting.values()) and self._has_free_lane()
-                if self._answered or self._new or can_batch:
+                if self._resumable or self._new or can_batch:
                     self._changed.notify()
             work()
             del work  # It would keep its frames in memory through the wait.
 
     def _next(self) -> Callable[[], None] | None:
-        """Frames that have their answers come first, then full batches, then the oldest work."""
-        if self._answered:
-            return partial(self._advance, self._answered.popleft())
+        """Frames that can resume come first, then full batches, then the oldest work."""
+        if self._resumable:
+            return partial(self._resume, self._resumable.popleft())
         backend = self._backend
         # Frames are decoded only a little ahead, since their pixels outweigh all other state.
         ahead = sum(map(len, self._waiting.values())) < (backend.lanes + 1) * backend.max_batch
@@ -117,8 +119,8 @@ class Batcher:
                     return self._next()
                 self._waiting[kind] = self._waiting.pop(kind)  # Starts and steps take turns.
                 self._running.append(batch)
-                return partial(self._run, batch)
-        return partial(self._advance, self._new.popleft()) if new else None
+                return partial(self._run_batch, batch)
+        return partial(self._resume, self._new.popleft()) if new else None
 
     def _has_free_lane(self) -> bool:
         # The slots of a frame that was given up may have a new owner, whose step must come later.
@@ -126,12 +128,11 @@ class Batcher:
             share.frame.given_up for batch in self._running for share in batch
         )
 
-    def _take(self, waiting: deque[_Frame]) -> list[_Share]:
+    def _take(self, waiting: deque[_Ticket]) -> list[_Share]:
         """One crop from each frame in turn, so a large frame starves no small one."""
-        # As much is left for each other free lane.
         free_lanes = self._backend.lanes - len(self._running)
-        room = min(-(-_crops_left(waiting) // free_lanes), self._backend.max_batch)
-        firsts: dict[_Frame, int] = {}
+        room = self._backend.batch_size(_crops_left(waiting), free_lanes)
+        firsts: dict[_Ticket, int] = {}
         while waiting and room:
             if not (frame := waiting.popleft()).given_up:
                 firsts.setdefault(frame, frame.taken)
@@ -140,7 +141,7 @@ class Batcher:
                     waiting.append(frame)
         return [_Share(f, f.request, slice(first, f.taken)) for f, first in firsts.items()]
 
-    def _advance(self, frame: _Frame) -> None:
+    def _resume(self, frame: _Ticket) -> None:
         """Up to its next crops, or its end."""
         if frame.given_up:
             return
@@ -148,22 +149,24 @@ class Batcher:
             if frame.request is None:
                 request = next(frame.job)
             else:
-                request = frame.job.send(joined([frame.answers[n] for n in sorted(frame.answers)]))
+                request = frame.job.send(joined([frame.found[n] for n in sorted(frame.found)]))
         except StopIteration as end:
             _settle(frame.done, frame.done.set_result, end.value)
         except Exception as error:
             _settle(frame.done, frame.done.set_exception, error)
         else:
             frame.request, frame.since = request, time.perf_counter()
-            frame.answers, frame.taken, frame.answered = {}, 0, 0
+            frame.found, frame.taken, frame.rows_found = {}, 0, 0
             with self._changed:
                 self._waiting[type(request)].append(frame)
 
-    def _run(self, batch: list[_Share]) -> None:
+    def _run_batch(self, batch: list[_Share]) -> None:
         began = time.perf_counter()
         try:
             request = joined([part(share.request, share.rows) for share in batch])
             found = self._backend.run(request)
+            waited_s = began - min([share.frame.since for share in batch])
+            self._observe(request, waited_s, time.perf_counter() - began)
         except Exception as error:
             with self._changed:
                 self._running.remove(batch)
@@ -171,20 +174,18 @@ class Batcher:
                     frame.failed = True
                     _settle(frame.done, frame.done.set_exception, error)
             return
-        waited_s = began - min([share.frame.since for share in batch])
-        self._observe(request, waited_s, time.perf_counter() - began)
         with self._changed:
             self._running.remove(batch)
             first = 0
             for frame, _, rows in batch:
                 count = rows.stop - rows.start
-                frame.answers[rows.start] = part(found, slice(first, first := first + count))
-                frame.answered += count
-                if frame.answered == len(frame.request.crops):
-                    self._answered.append(frame)
+                frame.found[rows.start] = part(found, slice(first, first := first + count))
+                frame.rows_found += count
+                if frame.rows_found == len(frame.request.crops):
+                    self._resumable.append(frame)
 
 
-def _crops_left(frames: deque[_Frame]) -> int:
+def _crops_left(frames: deque[_Ticket]) -> int:
     return sum([len(frame.request.crops) - frame.taken for frame in frames])
 
 

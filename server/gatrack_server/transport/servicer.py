@@ -91,9 +91,10 @@ class TrackerServicer:
             self._fail(context, error)
         except grpc.aio.BaseError:
             raise asyncio.CancelledError from None  # The client is gone: there is nobody to tell.
-        except Exception:
+        except Exception as error:
             # gRPC would send the exception's own text to the client.
             logger.exception("a call failed", extra={"event": "call_failed"})
+            error.with_traceback(None)  # It may be in a cycle with the frames of a failed batch.
             self._fail(context, InternalError("the server failed; its log has the details"))
         return None
 

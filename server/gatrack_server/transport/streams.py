@@ -81,6 +81,7 @@ class Stream:
         settings: Settings,
         metrics: Metrics,
     ) -> None:
+        """`read` and `write` are the gRPC call's. `writer` is its right to change its session."""
         self.answering = asyncio.Lock()
         """Held from the start of a frame's tracking until its answer is written."""
         self._writer = writer
@@ -163,7 +164,7 @@ class Stream:
             answer = messages.unapplied(message, error.with_traceback(None))
         except Exception as error:
             logger.exception("a frame failed", extra={"event": "frame_failed"})
-            error.with_traceback(None)
+            error.with_traceback(None)  # It may be in a cycle with the frames of a failed batch.
             failure = InternalError("the server failed on this frame; its log has the details")
             answer = messages.unapplied(message, failure)
         self._metrics.count_frame(not isinstance(answer.outcome, GatrackError), began)

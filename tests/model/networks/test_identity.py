@@ -52,7 +52,7 @@ def test_a_dip_in_the_score_is_learned_from_only_once_it_lasts():
     assert adapted == [False] * 8 + [True] + [False] * 3
 
 
-def test_nothing_is_learned_from_a_look_for_a_lost_target():
+def test_nothing_is_learned_from_a_search_for_a_lost_target():
     known = first(seen())
     after, _ = updated(known, seen(1.0, (30, 30, 200)), SURE, SURE, NO)
     assert after.usual_key == pytest.approx(known.usual_key)

@@ -102,6 +102,14 @@ def test_a_mask_that_its_window_cuts_off_is_cropped_again_unless_the_frame_ends(
     assert driven.windows[-1].side > driven.windows[0].side or crops == 1
 
 
+@given(st.floats(200, 300), st.floats(20, 60), st.sampled_from([(319, 2), (318, 1)]))
+def test_a_mask_one_pixel_from_its_window_s_edge_is_cut_off_at_any_zoom(left, size, case):
+    right, crops = case
+    answers = itertools.repeat((right - 50, 160, 100, 80, 0.9))
+    (driven := scripted(ACCURATE, [(left, 150, size, size)], answers)).track()
+    assert len(driven.windows) == crops
+
+
 def test_edits_apply_in_order_and_nothing_changes_before_a_commit():
     driven = scripted(FAST, [(9, 9, 20, 20)] * 3, itertools.repeat((96, 96, 56, 56, 0.9)))
     before = driven.tracker.tracks.copy()

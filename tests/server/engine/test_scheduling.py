@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gatrack_model.backends.backend import Backend
 from gatrack_model.tracking.frame_tracker import Found, Start, Step
 from gatrack_server.engine.batcher import Batcher
 from gatrack_server.engine.capacity import MemoryBudget
@@ -17,6 +18,8 @@ from gatrack_server.engine.capacity import MemoryBudget
 
 class Echo:
     """A backend whose crops are pairs of numbers, and which answers each with itself."""
+
+    side_by_side, batch_size = True, Backend.batch_size
 
     def __init__(self, max_batch, lanes=1, during=lambda _: None):
         self.max_batch, self.lanes, self._during = max_batch, lanes, during
@@ -97,6 +100,17 @@ def test_lanes_share_the_work_and_may_finish_in_any_order(sizes, lanes, seed):
     echo = Echo(4, lanes, lambda _: time.sleep(rng.random() / 1000))
     assert all(serve(echo, main))
     assert echo.peak == min(lanes, sum(sizes))
+
+
+def test_lanes_that_only_upload_side_by_side_split_no_frame():
+    async def main(batcher):
+        echo.opened.set()
+        return await batcher.submit(job(0, 8))
+
+    echo = Echo(64, lanes=2)
+    echo.side_by_side = False
+    assert serve(echo, main)
+    assert list(map(len, echo.batches)) == [8]
 
 
 def test_cancelled_crops_never_run_and_no_batch_overtakes_those_that_do():
