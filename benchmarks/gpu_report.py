@@ -160,14 +160,12 @@ def main(
         *([f"--sam={sam}"] if sam else []),
     ]
     bench = ["-m", "gatrack_cli", "bench", f"--device={device}"]
-    tests = [
-        str(ROOT / "tests" / name)
-        for name in (
-            "model/backends",
-            "model/networks/test_accurate_parts.py",
-            "server/engine/test_on_gpu.py",
-        )
-    ]
+    names = (
+        "model/backends",
+        "model/networks/test_accurate_parts.py",
+        "server/engine/test_on_gpu.py",
+    )
+    tests = [str(ROOT / "tests" / name) for name in names]
     crowd = [f"--replicas={replicas}", f"--sessions={batch},{3 * batch}"]
     # The limits add up to 570 s.
     commands = {

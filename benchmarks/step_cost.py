@@ -25,7 +25,8 @@ def main(folder: Path, models: Path) -> None:
     cv2.setNumThreads(1)
     ours, theirs, in_sight = [], [], []
     for sequence in find_sequences(folder):
-        frames, trackers = sequence.frames(), (gatrack.Tracker(), create_nano(models))
+        # All at once, or the decoder's threads would read ahead during a tracker's turn.
+        frames, trackers = iter([*sequence.frames()]), (gatrack.Tracker(), create_nano(models))
         first = next(frames)
         for tracker in trackers:
             tracker.init(first, [round(value) for value in sequence.boxes[0]])
