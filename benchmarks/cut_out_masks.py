@@ -43,10 +43,10 @@ def iou(mask, truth) -> float:
 @click.option("--frames", default=8, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 @server_options
-def main(folders, objects, frames, seed, server, model, device) -> None:
+def main(folders, objects, frames, seed, **where: str | None) -> None:
     """Each of FOLDERS has instances.json and images/. The click is the object's deepest pixel."""
     rng, scores = np.random.default_rng(seed), {"box": [], "click": []}
-    with connect(server, model, device) as client:
+    with connect(**where) as client:
         for folder in folders:
             source = StillsSource(annotations=folder / "instances.json", images=folder / "images")
             sightings = [s for s in read_stills(source) if s.polygons and s.size >= 64]
