@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import secrets
+import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -103,6 +104,9 @@ class LocalClient:
 
 
 _clients: weakref.WeakSet[LocalClient] = weakref.WeakSet()
+if sys.platform != "win32":
+    # A child must not wait at its exit for a frame that a thread of its parent was tracking.
+    os.register_at_fork(after_in_child=_clients.clear)
 
 
 @atexit.register

@@ -109,8 +109,10 @@ class Batcher:
             return partial(self._resume, self._resumable.popleft())
         backend = self._backend
         # Frames are decoded only a little ahead, since their pixels outweigh all other state.
-        ahead = sum(map(len, self._waiting.values())) < (backend.lanes + 1) * backend.max_batch
-        new = self._new[0] if self._new and ahead else None
+        # One that has had a turn no longer counts, or large frames would keep small ones out.
+        untouched = sum([not f.taken for waiting in self._waiting.values() for f in waiting])
+        has_room = untouched < (backend.lanes + 1) * backend.max_batch
+        new = self._new[0] if self._new and has_room else None
         for kind, waiting in self._waiting.items() if self._has_free_lane() else ():
             if waiting and (
                 not new or waiting[0].since < new.since or _crops_left(waiting) >= backend.max_batch

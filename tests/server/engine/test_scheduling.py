@@ -149,6 +149,19 @@ def test_a_failed_batch_fails_the_frames_in_it_and_no_others():
     assert echo.batches == [[(0, 0), (1, 0)], [(2, 0), (3, 0)], [(3, 1)]]
 
 
+def test_a_crowd_of_large_frames_keeps_no_small_one_waiting_for_their_end():
+    async def main(batcher):
+        results = [batcher.submit(job(owner, 40)) for owner in range(10)]
+        results.append(batcher.submit(job(99, 1)))
+        echo.opened.set()
+        return await asyncio.gather(*results)
+
+    echo = Echo(2, during=lambda _: time.sleep(0.001))
+    assert all(serve(echo, main))
+    owners = [owner for batch in echo.batches for owner, turn in batch if turn == 39 or owner == 99]
+    assert owners[0] == 99
+
+
 def test_frames_are_decoded_only_a_little_ahead_of_the_network():
     def noted(owner):
         begun.append(owner)
