@@ -123,10 +123,12 @@ class TorchBackend(Backend):
             step = blank_step(model, self.max_batch, self.scratch)
             self._inputs = self._upload(step.crops, step.priors, step.slots)
             pool = torch.cuda.graph_pool_handle() if self._on_cuda else None
-            # The largest comes first, so that the others fit in the memory that it took.
+            # The largest comes first, so that the others fit in the memory that it took. A pool
+            # shares memory only among graphs that were captured on one stream.
+            stream = self._runtime.Stream()
             for size in reversed(padded_sizes(self.max_batch)):
                 stage = partial(self._stage, *(each[:size] for each in self._inputs))
-                self._graphs[size] = _captured(stage, pool) if pool else stage
+                self._graphs[size] = _captured(stage, pool, stream) if pool else stage
 
     def _upload(self, *columns: Column) -> list[Tensor]:
         """On a stream of its own, which does not wait for the batch that is running."""
@@ -201,18 +203,17 @@ class TorchBackend(Backend):
 
 
 def _captured(
-    step: Callable[[], Outputs], pool: "torch.cuda._POOL_HANDLE"
+    step: Callable[[], Outputs], pool: "torch.cuda._POOL_HANDLE", stream: torch.cuda.Stream
 ) -> Callable[[], Outputs]:
     # Libraries set themselves up on first use, which must not happen inside a capture.
-    warm_up = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-    warm_up.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(warm_up):
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
         for _ in range(3):
             step()
-    torch.cuda.current_stream().wait_stream(warm_up)
+    torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
     # A program that tracks in process may be using the GPU from its own threads meanwhile.
-    with torch.cuda.graph(graph, pool=pool, stream=warm_up, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
         outputs = step()
 
     def replay() -> Outputs:
