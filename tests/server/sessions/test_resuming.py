@@ -35,6 +35,8 @@ def replica(valkey, serve):
 def crashing(monkeypatch):
     """Servers save nothing when a stream breaks, as if they had died."""
     monkeypatch.setattr(shared_keeper.SharedKeeper, "release", lambda *_: None)
+    # gRPC can show a break as an orderly end of the requests, which hands the session over.
+    monkeypatch.setattr(shared_keeper.SharedKeeper, "hand_over", lambda *_: asyncio.sleep(0))
 
 
 def script(clip):
