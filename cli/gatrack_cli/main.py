@@ -1,7 +1,5 @@
 """The `gatrack` command. A subcommand's module is imported only when it runs."""
 
-import shlex
-import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import click
 
 import gatrack
+from gatrack._extras import install_command
 from gatrack.video import without_secrets
 from gatrack_cli.extras import extras_for
 
@@ -66,9 +65,7 @@ def _cure(module: str | None, arguments: list[str]) -> str:
     extras = extras_for(arguments)
     if module != "cv2" and find_spec("cv2"):
         extras.discard("opencv")  # It would overwrite the user's build.
-    target = f"gatrack[{','.join(sorted(extras))}]" if extras else "gatrack"
-    # This Python's pip takes the installed gatrack, wherever it came from, and adds to it.
-    cure = f'run: {shlex.quote(sys.executable)} -m pip install "{target}"'
+    cure = f"run: {install_command(*extras)}"
     if module == "cv2":
         return f"this command needs OpenCV; install your own build, or {cure}"
     return f"this command needs {module}; {cure}"

@@ -7,8 +7,12 @@ from importlib.util import find_spec
 from gatrack.errors import ConfigurationError
 
 
+def install_command(*extras: str) -> str:
+    target = f"gatrack[{','.join(sorted(extras))}]" if extras else "gatrack"
+    # This Python's pip takes the installed gatrack, wherever it came from, and adds to it.
+    return f'{shlex.quote(sys.executable)} -m pip install "{target}"'
+
+
 def require(module: str, purpose: str, extra: str) -> None:
     if find_spec(module) is None:
-        # This Python's pip takes the installed gatrack, wherever it came from, and adds to it.
-        pip = f"{shlex.quote(sys.executable)} -m pip"
-        raise ConfigurationError(f'{purpose} needs {module}; run: {pip} install "gatrack[{extra}]"')
+        raise ConfigurationError(f"{purpose} needs {module}; run: {install_command(extra)}")

@@ -48,8 +48,11 @@ class ModelSource(NamedTuple):
         """Only with `owns_process` does it change what a library has set for the process."""
         model, weights = self
         # The ablations of `fast` have no exported graphs.
-        has_graphs = isinstance(weights, ModelFile) and weights.design == FastDesign()
-        if isinstance(weights, ModelFile) and has_graphs and devices.is_cpu(settings.device):
+        if (
+            isinstance(weights, ModelFile)
+            and weights.design == FastDesign()
+            and devices.is_cpu(settings.device)
+        ):
             from gatrack_model.backends.onnx_runtime import OnnxBackend
 
             return OnnxBackend(model, weights, settings)

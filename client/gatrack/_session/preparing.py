@@ -17,11 +17,11 @@ from gatrack._frames import Edit, Frame, Image, RawImage
 from gatrack._results import Limits, Result
 from gatrack._session.marks import plain_edit
 from gatrack._session.shrinking import Shrinker
+from gatrack._sources.image_file import FORMATS, to_bgr
 from gatrack.errors import InvalidFrameError, InvalidInputError, LimitExceededError
 from gatrack.geometry import FrameSize
 
 _ORDER_BY_CHANNELS = {1: "GRAY", 3: "BGR", 4: "BGRA"}
-_FILE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 
 
 class Prepared(NamedTuple):
@@ -114,7 +114,7 @@ def _from_array(pixels: NDArray[Any]) -> bytes | NDArray[Any]:
 
 def _decoded(data: bytes) -> NDArray[Any]:
     try:
-        pixels = _from_pil(PIL.Image.open(io.BytesIO(data), formats=_FILE_FORMATS))
+        pixels = _from_pil(PIL.Image.open(io.BytesIO(data), formats=FORMATS))
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
         pixels = None
     if pixels is None or pixels.dtype != np.uint8:
@@ -130,7 +130,6 @@ def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
             return np.asarray(np.asarray(upright) >> 8, np.uint8)
         if upright.mode in ("I", "F"):
             return np.asarray(upright)
-        colours = upright.convert("RGB").tobytes("raw", "BGR")
-        return np.frombuffer(colours, np.uint8).reshape(upright.height, upright.width, 3)
+        return to_bgr(upright)
     except (OSError, SyntaxError, ValueError) as error:
         raise InvalidFrameError(f"the PIL image cannot be read: {error}") from error

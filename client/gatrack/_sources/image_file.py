@@ -22,7 +22,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 # Pillow's names for how a TIFF's samples are stored.
 _PLAIN_TIFFS = {"1", "1;I", "L", "L;I", "RGB", "RGBA", "RGBX", "I;16", "I;16B", "I;16N", "F;32F"}
 _TAGS = PIL.ExifTags.Base
@@ -91,14 +91,14 @@ class ImageFile(ExitStack):
             # This is twice as quick, but also refuses the harmless flaws that Pillow lets pass.
             with suppress(ValueError):
                 return np.asarray(simplejpeg.decode_jpeg(self._path.read_bytes(), "BGR"))
-        return np.asarray(image) if image.mode.startswith(("I", "F")) else _bgr(image)
+        return np.asarray(image) if image.mode.startswith(("I", "F")) else to_bgr(image)
 
     @cached_property
     def _image(self) -> PIL.ImageFile.ImageFile | None:
         """None for a file that Pillow does not take."""
         file = self._open()
         with suppress(PIL.UnidentifiedImageError, ValueError):
-            return PIL.Image.open(file, formats=_FORMATS)
+            return PIL.Image.open(file, formats=FORMATS)
         return None
 
     def _open(self) -> io.BufferedReader:
@@ -120,7 +120,7 @@ class ImageFile(ExitStack):
             raise VideoError(f"{self._path} is not a whole, readable image") from error
 
 
-def _bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:
+def to_bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:
     image.info.pop("transparency", None)  # It is ignored, which Pillow would warn of.
     data = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "BGR")
     return np.frombuffer(bytearray(data), np.uint8).reshape(image.height, image.width, 3)

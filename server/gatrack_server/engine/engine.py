@@ -65,7 +65,8 @@ class Engine:
 
         def job(plan: Plan) -> Job[Update]:
             self._stages["admit"].observe(time.perf_counter() - began)
-            picture = self._decode(frame, tracker.size, tracker.reduction(plan))
+            reduction = tracker.reduction(plan) if isinstance(frame.image, bytes) else 1
+            picture = self._decode(frame, tracker.size, reduction)
             return (yield from self._track(tracker, plan, picture, slots))
 
         with self._sessions.working(writer):
