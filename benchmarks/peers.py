@@ -1,13 +1,16 @@
-"""OpenCV's trackers, at their defaults, through the evaluation code of `gatrack eval`."""
+"""OpenCV's trackers and NanoTrack V3, at their defaults, as `gatrack eval` scores them."""
 
 import json
 from pathlib import Path
 
 import click
 import cv2
+from nanotrack_v3 import NanoTrackV3
 
 from gatrack import Box
 from gatrack_model.datasets import find_sequences
+from gatrack_model.datasets.mot import find_crowds
+from gatrack_model.evaluation.crowds import score_crowds
 from gatrack_model.evaluation.report import Study
 
 
@@ -24,7 +27,12 @@ def create_vit(models: Path):
     return cv2.TrackerVit.create(parameters)
 
 
-PEERS = {"nano": create_nano, "vit": create_vit, "csrt": lambda _: cv2.TrackerCSRT.create()}
+PEERS = {
+    "nano": create_nano,
+    "nano3": NanoTrackV3,
+    "vit": create_vit,
+    "csrt": lambda _: cv2.TrackerCSRT.create(),
+}
 
 
 class Peer:
@@ -39,6 +47,17 @@ class Peer:
         found, box = self._tracker.update(frame)
         return Box(*box) if found else None
 
+    def advance(self, frame, edits) -> dict:
+        """As a group of one in a crowd."""
+        for edit in edits:
+            self._name = edit.id
+            self.init(frame, edit.mark)
+            return {}
+        return {self._name: (self.update(frame), self._tracker.getTrackingScore())}
+
+    def close(self) -> None:
+        del self._tracker
+
 
 @click.command()
 @click.argument("name", type=click.Choice(PEERS))
@@ -49,8 +68,11 @@ class Peer:
 def main(name: str, folder: Path, models: Path, starts: int, absences: int) -> None:
     """MODELS holds the ONNX files. csrt needs opencv-contrib-python-headless."""
     cv2.setNumThreads(1)
-    study = Study(find_sequences(folder), starts, absences)
-    print(json.dumps(study.run(Peer(name, models))))
+    if crowds := find_crowds(folder):
+        report = score_crowds(crowds, lambda: Peer(name, models), starts)
+    else:
+        report = Study(find_sequences(folder), starts, absences).run(Peer(name, models))
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -35,15 +35,26 @@ def plain_core(device: torch.device) -> InProcess:
 
 
 class OneTarget:
-    """The `init` and `update` that evaluation takes, on a backend that no client would open."""
+    """The methods that evaluation calls, on a backend that no client would open."""
 
     def __init__(self, core: InProcess) -> None:
         self._core, self._session = core, None
 
     def init(self, frame, box: Box) -> None:
-        if self._session:
-            self._core.end(self._session)
-        self._session, _ = self._core.start(RawImage(frame, "BGR"), [SetTarget("0", box)])
+        self.close()
+        self.advance(frame, [SetTarget("0", box)])
 
     def update(self, frame) -> Box | None:
-        return self._core.advance(self._session, RawImage(frame, "BGR"))["0"].box
+        return self.advance(frame, [])["0"][0]
+
+    def advance(self, frame, edits) -> dict:
+        if self._session:
+            targets = self._core.advance(self._session, RawImage(frame, "BGR"), edits)
+        else:
+            self._session, targets = self._core.start(RawImage(frame, "BGR"), edits)
+        return {name: (target.box, target.score) for name, target in targets.items()}
+
+    def close(self) -> None:
+        if self._session:
+            self._core.end(self._session)
+        self._session = None

@@ -17,9 +17,7 @@ from gatrack_model.formats.thresholds import FastThresholds
 from gatrack_model.networks.building import weights_of
 from gatrack_model.networks.fast import steps
 from gatrack_model.networks.fast.network import FastNetwork
-from gatrack_model.tracking.frame_tracker import Prior
-
-_CONSTANTS = ("network.", "thresholds.")
+from gatrack_model.tracking.values import Prior
 
 
 class _Part(nn.Module):
@@ -68,7 +66,7 @@ def _graph(part: _Part, *examples: Tensor) -> onnx.ModelProto:
     model = program.model_proto
     graph = model.graph
     # As inputs, the weights are safe from being folded into copies under other names.
-    for weight in [w for w in graph.initializer if w.name.startswith(_CONSTANTS)]:
+    for weight in [w for w in graph.initializer if w.name in part.state_dict()]:
         graph.input.append(
             onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
         )

@@ -1,8 +1,10 @@
-"""Packs a part of a recipe's data, for a machine that takes small uploads and decodes no video."""
+"""Packs a part of a recipe's data, for a machine that takes small uploads."""
 
 import json
+import lzma
 import shutil
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -10,7 +12,7 @@ from tempfile import TemporaryDirectory
 import click
 import cv2
 
-from gatrack.video import read_image
+from gatrack.video import list_images, read_image
 from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
 from gatrack_model.training.sources import read_tracks
@@ -23,7 +25,12 @@ JPEG_QUALITY = 75
 @click.command()
 @click.argument("recipe_file", type=click.Path(exists=True, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
-@click.option("--photos", default=0.25, show_default=True, help="The share of them to keep.")
+@click.option(
+    "--photos",
+    default=0.25,
+    show_default=True,
+    help="The share of photos and of outlined videos to keep.",
+)
 @click.option("--stride", default=4, show_default=True, help="Keep every so many frames.")
 def main(recipe_file: Path, output: Path, photos: float, stride: int) -> None:
     """Writes the data, and OUTPUT/recipe.toml with the same settings."""
@@ -35,7 +42,11 @@ def main(recipe_file: Path, output: Path, photos: float, stride: int) -> None:
         packed = pack_stills(stills, output / f"stills-{n}", photos)
         text += "\n[[stills]]\n" + _toml(packed.model_dump(mode="json"))
     for n, sequences in enumerate(recipe.sequences):
-        packed = pack_sequences(sequences, output / f"sequences-{n}", stride)
+        folder = output / f"sequences-{n}"
+        if sequences.format == "outlines":
+            packed = pack_outlines(sequences, folder, photos)
+        else:
+            packed = pack_sequences(sequences, folder, stride)
         text += "\n[[sequences]]\n" + _toml(packed.model_dump(mode="json"))
     (output / "recipe.toml").write_text(text)
     print(f"{sum(f.stat().st_size for f in output.rglob('*') if f.is_file()) / 1e6:.0f} MB")
@@ -49,14 +60,36 @@ def pack_stills(source: StillsSource, folder: Path, share: float) -> StillsSourc
         shutil.copyfile(source.images / image["file_name"], copy)
     ids = {image["id"] for image in images}
     kept = [label for label in labels["annotations"] if label["image_id"] in ids]
-    (file := folder / "labels.json").write_text(json.dumps({"images": images, "annotations": kept}))
+    (file := folder / "labels.json").write_text(
+        json.dumps(labels | {"images": images, "annotations": kept})
+    )
     return source.model_copy(update={"annotations": file, "images": folder})
+
+
+def pack_outlines(source: SequencesSource, folder: Path, share: float) -> SequencesSource:
+    """Short videos are smaller as they are than as the few frames that have labels."""
+    lines = map(json.loads, lzma.decompress(source.annotations.read_bytes()).splitlines())
+    lines, listing = [line for line in lines if line["objects"]], cache(list_images)
+    lines = Random(0).sample(lines, round(share * len(lines)))
+    for number, line in enumerate(lines):
+        if (video := source.folder / line["video"]).is_dir():
+            (copy := folder / str(number)).mkdir(parents=True)
+            for index, frame in enumerate(line["frames"]):
+                image = listing(video)[frame]
+                shutil.copyfile(image, copy / f"{index}{image.suffix}")
+            line.update(video=copy.name, frames=[*range(len(line["frames"]))])
+        else:
+            (folder / line["video"]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(video, folder / line["video"])
+    text = "\n".join(map(json.dumps, lines))
+    (file := folder / "labels.jsonl.xz").write_bytes(lzma.compress(text.encode()))
+    return source.model_copy(update={"annotations": file, "folder": folder})
 
 
 def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> SequencesSource:
     """Each frame is cut down to the object's surroundings."""
-    with TemporaryDirectory() as cache:
-        for n, track in enumerate(read_tracks(source, Path(cache))):
+    with TemporaryDirectory() as frames:
+        for n, track in enumerate(read_tracks(source, Path(frames))):
             (images := folder / str(n) / "img").mkdir(parents=True)
             lines = []
             for index, seen in enumerate(track[at] for at in range(0, len(track), stride)):

@@ -19,7 +19,7 @@ import gatrack
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.tracker_pb2_grpc import TrackerStub
 from gatrack_model.backends.backend import Backend
-from gatrack_model.tracking.frame_tracker import Step
+from gatrack_model.tracking.values import Step
 from gatrack_server.runtime.server import run_server
 from gatrack_server.runtime.settings import Settings
 

@@ -11,7 +11,7 @@ from gatrack_model.backends.backend import parked
 from gatrack_model.catalog import new_tracker
 from gatrack_model.decoding import Picture
 from gatrack_model.formats.thresholds import SIAMGAT_PRESETS, AccurateThresholds, FastThresholds
-from gatrack_model.tracking.frame_tracker import Found, Model, Start
+from gatrack_model.tracking.values import Found, Model, Start
 
 SIZE = FrameSize(640, 360)
 FAST = Model("fast", "", "fast", FastThresholds())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gatrack.errors import InvalidInputError
-from gatrack.geometry import Box
+from gatrack.geometry import Box, Point
 from gatrack.masks import Mask, RunLengths
 
 
@@ -26,6 +26,10 @@ class Target:
     state: State
     run_lengths: RunLengths | None = field(default=None, repr=False)
     """The mask in its compact form, if the session asked for masks and the target is in sight."""
+    velocity: Point = field(default=Point(0, 0))
+    """Pixels a frame, to the right and down, averaged over the last few frames."""
+    expected_box: Box | None = None
+    """For the first 30 frames of a loss, where that velocity would have taken it."""
 
     @property
     def mask(self) -> Mask | None:
@@ -35,7 +39,7 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One frame's targets, by id. `box`, `score`, `state` and `mask` need exactly one."""
+    """One frame's targets, by id. `box`, `score` and the other shortcuts need exactly one."""
 
     frame_id: int
     timestamp: float | None
@@ -58,6 +62,14 @@ class Result:
     @property
     def mask(self) -> Mask | None:
         return self._only().mask
+
+    @property
+    def velocity(self) -> Point:
+        return self._only().velocity
+
+    @property
+    def expected_box(self) -> Box | None:
+        return self._only().expected_box
 
     def _only(self) -> Target:
         if len(self.targets) != 1:

@@ -26,8 +26,10 @@ from gatrack_model.formats.model_file import (
     read_model_file,
 )
 from gatrack_model.formats.thresholds import AccurateThresholds, default_thresholds
-from gatrack_model.tracking.frame_tracker import FrameTracker, Model
+from gatrack_model.tracking.accurate import AccurateTracker
+from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.published import PublishedTracker
+from gatrack_model.tracking.values import Model
 
 ACCURATE_MODEL = "accurate"
 ACCURATE_REPOSITORY = "facebook/sam2.1-hiera-tiny"
@@ -94,7 +96,7 @@ def describe(
 
 
 def new_tracker(model: Model, size: FrameSize, masks: bool, max_targets: int) -> FrameTracker:
-    kind = FrameTracker if model.reports_loss else PublishedTracker
+    kind = {"fast": FrameTracker, "accurate": AccurateTracker}.get(model.family, PublishedTracker)
     return kind(model, size, masks, max_targets)
 
 

@@ -14,7 +14,8 @@ from gatrack_model.backends.backend import Backend, Slots, joined, part
 from gatrack_model.backends.devices import check_device
 from gatrack_model.catalog import describe, find_model, new_tracker
 from gatrack_model.decoding import Picture, decode
-from gatrack_model.tracking.frame_tracker import Found, FrameTracker, Plan, Start, Step, Update
+from gatrack_model.tracking.frame_tracker import FrameTracker
+from gatrack_model.tracking.values import Found, Plan, Start, Step, Update
 
 
 @dataclass(eq=False)

@@ -26,6 +26,19 @@ def test_frames_travel_small_and_boxes_come_back_in_the_original_pixels(connect,
     assert targets["fish"].box == pytest.approx(clip.fish[30])
 
 
+@pytest.mark.parametrize("max_side", [None, 320])
+@pytest.mark.parametrize("connect", ["sync", "async", "local"], indirect=True)
+def test_velocity_and_the_expected_box_are_in_the_original_pixels(connect, clip, max_side):
+    frames = [np.roll(clip.frames[0], (2 * n, 6 * n), (0, 1)) for n in range(16)]
+    x, y, width, height = clip.ball[0]
+    with connect(max_side=max_side).start_session(frames[0], clip.ball[0]) as session:
+        *_, last = session.track(frames[1:])
+        *_, hidden = session.track([np.zeros_like(frames[0])] * 5)
+    assert (session.first_result.velocity, last.expected_box, hidden.box) == ((0, 0), None, None)
+    assert hidden.velocity == last.velocity == pytest.approx((6, 2), abs=0.7)
+    assert hidden.expected_box.iou(gatrack.Box(x + 120, y + 40, width, height)) > 0.7
+
+
 def test_the_server_gets_the_small_frames(connect, clip):
     session = (client := connect(max_side=301)).start_session(clip.frames[0])
     info = client.get_session(session.id)

@@ -1,7 +1,9 @@
 """`gatrack eval`."""
 
 import json
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,13 @@ from typing import Any
 import click
 
 import gatrack
+from gatrack._frames import Edit
 from gatrack.video import Pixels
 from gatrack_cli.commands.connect import AnyClient, connect, server_options
 from gatrack_model.datasets import find_sequences
 from gatrack_model.datasets.lasot import TEST_LIST, TEST_SEQUENCES
+from gatrack_model.datasets.mot import find_crowds
+from gatrack_model.evaluation.crowds import Answer, score_crowds
 from gatrack_model.evaluation.protocols import PROTOCOLS
 from gatrack_model.evaluation.report import Study
 from gatrack_model.evaluation.runs import RunFolder
@@ -25,6 +30,9 @@ _TITLES = {
     "success_interval": "interval",
     "precision": "precision",
     "normalised_precision": "normalised precision",
+    "followed": "followed",
+    "wrong": "wrong",
+    "score_auroc": "score AUROC",
 }
 
 
@@ -41,6 +49,23 @@ class SessionTracker(ExitStack):
 
     def update(self, frame: Pixels) -> gatrack.Box | None:
         return self._session.update(frame).box
+
+
+class SessionGroup(ExitStack):
+    """Targets that share one session."""
+
+    def __init__(self, client: AnyClient) -> None:
+        super().__init__()
+        self._client = client
+        self._update: Callable[[gatrack.Frame], gatrack.Result] | None = None
+
+    def advance(self, frame: Pixels, edits: list[Edit]) -> Mapping[str, Answer]:
+        if self._update:
+            targets = self._update(gatrack.Frame(frame, edits=edits)).targets
+            return {name: (target.box, target.score) for name, target in targets.items()}
+        session = self._client.start_session(gatrack.Frame(frame, edits=edits))
+        self._update = self.enter_context(session).update
+        return {}
 
 
 @click.command("eval")
@@ -75,6 +100,11 @@ class SessionTracker(ExitStack):
     type=click.IntRange(1, 1000),
     help="Also stage this many cuts, occluders and exits in each sequence.",
 )
+@click.option(
+    "--shared",
+    is_flag=True,
+    help="Track all the people of a MOTChallenge video in one session, not in one each.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
 @server_options
 def command(
@@ -85,6 +115,7 @@ def command(
     plot: Path | None,
     starts: int | None,
     absences: int | None,
+    shared: bool,
     as_json: bool,
     server: str | None,
     model: str | None,
@@ -93,9 +124,26 @@ def command(
 ) -> None:
     """Score the tracker on FOLDER, by default in one pass from each sequence's first box.
 
-    FOLDER is OTB, UAV123, a split of GOT-10k or LaSOT as downloaded, or else a sequence or a
-    folder of them. A sequence has groundtruth_rect.txt, and either video.mp4 or img/.
+    FOLDER is OTB, UAV123, a split of GOT-10k, LaSOT or MOTChallenge as downloaded, or else a
+    sequence or a folder of them. A sequence has groundtruth_rect.txt, and video.mp4 or img/.
     """
+    if crowds := find_crowds(folder):
+        options = {
+            "protocol": protocol,
+            "names": names,
+            "output": output,
+            "plot": plot,
+            "absences": absences,
+        }
+        if given := [name for name, value in options.items() if value]:
+            raise click.UsageError(f"--{given[0]} is not for MOTChallenge folders, as {folder} is")
+        click.echo(f"Protocol: mot; videos: {len(crowds)}", err=True)
+        with connect(server, model, device, preset) as client:
+            report = score_crowds(crowds, partial(SessionGroup, client), starts or 0, shared)
+        click.echo(json.dumps(report)) if as_json else _print_scores(report, "target")
+        return
+    if shared:
+        raise click.UsageError(f"--shared is for MOTChallenge folders, and {folder} is not one")
     if plot:
         _check_plot(plot, output)
     if names is None and (folder / TEST_LIST).is_file():
@@ -163,12 +211,12 @@ def _print_losses(report: dict[str, Any]) -> None:
         click.echo(f"{figure.replace('_', ' '):24}" + "".join(f"{cell:>10}" for cell in cells))
 
 
-def _print_scores(report: dict[str, Any]) -> None:
+def _print_scores(report: dict[str, Any], kind: str = "sequence") -> None:
     figures = [key for key in _TITLES if report.get(key) is not None]
-    rows = report["sequences"]
+    rows = report[f"{kind}s"]
     mean = report | {"name": "mean", "frames": sum(row["frames"] for row in rows)}
-    _print_table("sequence", "frames", figures, [*rows, mean])
-    if report["attributes"]:
+    _print_table(kind, "frames", figures, [*rows, mean])
+    if report.get("attributes"):
         click.echo()
         _print_table("attribute", "sequences", figures, report["attributes"])
 

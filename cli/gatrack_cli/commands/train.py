@@ -1,6 +1,7 @@
 """`gatrack train`."""
 
 import logging
+import time
 from pathlib import Path
 
 import click
@@ -31,6 +32,11 @@ from gatrack_model.training.recipe import read_recipe
     help="Pause after this step, and write the model as it stands.",
 )
 @click.option(
+    "--minutes",
+    type=click.FloatRange(min=0, min_open=True),
+    help="Pause this long after the start, and write the model as it stands.",
+)
+@click.option(
     "--save-every",
     type=click.FloatRange(min=0),
     default=60,
@@ -45,9 +51,11 @@ def command(
     workers: int,
     threads: int | None,
     until_step: int | None,
+    minutes: float | None,
     save_every: float,
 ) -> None:
     """Train a model from the TOML file RECIPE. Run it again to resume."""
+    deadline_s = minutes and time.monotonic() + 60 * minutes
     recipe = read_recipe(recipe_path)
     folder = output or Path("runs") / recipe_path.stem
     check_device(device)
@@ -63,6 +71,6 @@ def command(
         logging.basicConfig(format="%(message)s")
         logging.getLogger("gatrack_model").setLevel("INFO" if world.is_main else "WARNING")
         trainer = Trainer(recipe, folder, place, world)
-        trainer.run(workers, until_step, save_every)
+        trainer.run(workers, until_step, save_every, deadline_s)
         if world.is_main:
             click.echo(trainer.write_model())

@@ -48,10 +48,16 @@ class Shrinker:
         if original is None or sent is None or original == sent:
             return result
 
+        across, down = original[0] / sent[0], original[1] / sent[1]
+
         def enlarged(target: Target) -> Target:
-            box = target.box and _scaled(target.box, original[0] / sent[0], original[1] / sent[1])
-            mask = target.run_lengths and _resized(target.run_lengths, original)
-            return replace(target, box=box, run_lengths=mask)
+            return replace(
+                target,
+                box=target.box and _scaled(target.box, across, down),
+                run_lengths=target.run_lengths and _resized(target.run_lengths, original),
+                velocity=Point(target.velocity.x * across, target.velocity.y * down),
+                expected_box=target.expected_box and _scaled(target.expected_box, across, down),
+            )
 
         return replace(result, targets={name: enlarged(t) for name, t in result.targets.items()})
 

@@ -1,20 +1,25 @@
 """From the contract's replies to what callers get back."""
 
 from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
-from gatrack.geometry import Box
+from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths
 from gatrack.v1 import tracker_pb2 as pb
+
+
+def to_box(box: pb.Box) -> Box:
+    return Box(box.x, box.y, box.width, box.height)
 
 
 def to_result(answer: pb.FrameAnswer) -> Result:
     targets = {}
     for target in answer.result.targets:
-        found = target.box
-        box = Box(found.x, found.y, found.width, found.height) if target.HasField("box") else None
+        box = to_box(target.box) if target.HasField("box") else None
+        expected = to_box(target.expected_box) if target.HasField("expected_box") else None
         state = State.TRACKING if target.state == pb.TARGET_STATE_TRACKING else State.LOST
         mask = target.mask
         runs = RunLengths(mask.width, mask.height, tuple(mask.counts)) if mask.counts else None
-        targets[target.target_id] = Target(target.target_id, box, target.score, state, runs)
+        name, velocity = target.target_id, Point(target.velocity.x, target.velocity.y)
+        targets[name] = Target(name, box, target.score, state, runs, velocity, expected)
     timestamp = answer.timestamp if answer.HasField("timestamp") else None
     return Result(answer.frame_id, timestamp, targets)
 

@@ -171,18 +171,30 @@ class RemoveTarget(_message.Message):
     def __init__(self) -> None: ...
 
 class TargetResult(_message.Message):
-    __slots__ = ("target_id", "state", "box", "score", "mask")
+    __slots__ = ("target_id", "state", "box", "score", "mask", "velocity", "expected_box")
     TARGET_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    VELOCITY_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_BOX_FIELD_NUMBER: _ClassVar[int]
     target_id: str
     state: TargetState
     box: Box
     score: float
     mask: Mask
-    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
+    velocity: Velocity
+    expected_box: Box
+    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., velocity: _Optional[_Union[Velocity, _Mapping]] = ..., expected_box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+
+class Velocity(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
 
 class FrameResult(_message.Message):
     __slots__ = ("targets",)

@@ -15,8 +15,8 @@ import numpy as np
 from gatrack import Box
 from gatrack._settings import TrackingSettings
 from gatrack.errors import ConfigurationError, InternalError, ServerFullError
-from gatrack_model.tracking.frame_tracker import Found, Model, Nodes, Prior, Start, Step, Update
 from gatrack_model.tracking.marks import Prompt
+from gatrack_model.tracking.values import Found, Model, Nodes, Prior, Start, Step, Update
 
 MEGABYTE = 1_000_000
 
@@ -181,5 +181,7 @@ def blank_start(model: Model, rows: int) -> Start:
 
 def blank_step(model: Model, rows: int, slot: int) -> Step:
     side = model.crop_size
-    priors = np.array([Prior(side / 2, side / 2, 50, 50, 1, 1, 0, 0, side, side, 1)] * rows, "f")
+    priors = np.array(
+        [Prior(side / 2, side / 2, 50, 50, 1, 1, 0, 0, side, side, 1, 5, 1)] * rows, "f"
+    )
     return Step(blank_start(model, rows).crops, priors, [slot] * rows)

@@ -10,7 +10,7 @@ import onnxruntime
 from gatrack._settings import TrackingSettings
 from gatrack_model.backends.backend import Backend, Parked, blank_start, parked
 from gatrack_model.formats.model_file import Arrays, ModelFile
-from gatrack_model.tracking.frame_tracker import Array, Found, Model, Nodes, Start, Step
+from gatrack_model.tracking.values import Array, Found, Model, Nodes, Start, Step
 
 GRAPHS = Path(__file__).parent / "graphs"
 _BATCH_PER_LANE = 4

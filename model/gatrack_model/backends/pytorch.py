@@ -26,7 +26,7 @@ from gatrack_model.backends.backend import (
 )
 from gatrack_model.backends.device_thread import DeviceThread
 from gatrack_model.networks.model import Network, Outputs
-from gatrack_model.tracking.frame_tracker import Array, Found, Model, Nodes, Start, Step
+from gatrack_model.tracking.values import Array, Found, Model, Nodes, Start, Step
 
 Column = Array | list[Array] | list[int]
 _CUDA_BATCH, _CPU_BATCH_PER_THREAD = 64, 4

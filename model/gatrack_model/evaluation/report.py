@@ -1,6 +1,7 @@
 """Many runs of one tracker, summed up as the object that `gatrack eval --json` prints."""
 
 import math
+from dataclasses import replace
 from random import Random
 from statistics import fmean, variance
 from typing import Any
@@ -11,6 +12,7 @@ from gatrack.errors import DatasetError, InvalidInputError
 from gatrack.geometry import Box, Point, visible_part
 from gatrack_model.datasets import Sequence
 from gatrack_model.evaluation.absences import KINDS, LENGTH, Absence, stage_absences
+from gatrack_model.evaluation.following import Following
 from gatrack_model.evaluation.losses import Losses
 from gatrack_model.evaluation.protocols import PROTOCOLS, recognise
 from gatrack_model.evaluation.runs import Run, RunFolder, make_run
@@ -76,7 +78,7 @@ class Study:
             for sequence, starts in self._starts:
                 name = sequence.name
                 made = [track(sequence, b, f"{name}.{n}", labelled) for n, b in enumerate(starts)]
-                runs.append([rules.score(sequence, run.boxes) for run in made])
+                runs.append([self._score(sequence, run) for run in made])
                 if saved and starts == [first_box(sequence)]:
                     saved.write_results(rules.files(name, made[0]))
             for number, absence in enumerate(self._absences):
@@ -101,6 +103,15 @@ class Study:
             ],
         }
 
+    def _score(self, sequence: Sequence, run: Run) -> Score:
+        score = PROTOCOLS[self.protocol].score(sequence, run.boxes)
+        if self.withheld:
+            return score
+        tally, first = Following(), sequence.boxes.index(first_box(sequence))
+        for label, box in zip(sequence.boxes[first + 1 :], run.boxes[first + 1 :], strict=True):
+            tally.add(box, label, visible=label is not None)
+        return replace(score, following=tally.shares())
+
     def _summary(self, runs: list[list[Score]], curves: bool = False) -> dict[str, Any]:
         """Means over sequences. The interval is two standard errors, from the starts' spread."""
         summary: dict[str, Any] = {}
@@ -113,6 +124,11 @@ class Study:
             ]
             if curves or not isinstance(example, list):
                 summary[key] = _mean(*zip(*weighed, strict=True)) if weighed else None
+        for key in "followed", "wrong":
+            shares = [
+                each.following[key] for scores in runs for each in scores if key in each.following
+            ]
+            summary[key] = fmean(shares) if shares else None
         starts, total, interval = len(runs[0]), sum(scores[0].weight for scores in runs), None
         if starts > 1 and total:
             spreads = (variance(each.success_auc * each.weight for each in s) for s in runs)

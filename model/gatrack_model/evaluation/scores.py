@@ -45,6 +45,8 @@ class Score:
     """The figures and curves that only some benchmarks have."""
     weight: int = 1
     """In a mean over sequences."""
+    following: dict[str, float] = field(default_factory=dict)
+    """The shares followed and wrong, which are the same under every protocol."""
 
     @property
     def success_auc(self) -> float:

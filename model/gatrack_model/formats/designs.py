@@ -45,8 +45,8 @@ class CgacdDesign(_Design):
 Design = FastDesign | SiamGatDesign | CgacdDesign
 FAMILIES: dict[str, type[Design]] = {kind.family: kind for kind in get_args(Design)}
 PRESETS: tuple[str, ...] = get_args(SiamGatDesign.__annotations__["preset"])
-CROP_SIZES = {"fast": 192, "accurate": 320, "siamgat": 287, "cgacd": 255}
-"""The side of the crops that each family is served. `fast` is trained on more context."""
+CROP_SIZES = {"fast": 128, "accurate": 320, "siamgat": 287, "cgacd": 255}
+"""The side of the crops that each family is served."""
 
 
 def parse_design(config: dict[str, Any]) -> Design:

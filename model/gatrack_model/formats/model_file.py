@@ -6,6 +6,7 @@ This module imports no torch, so that a bad file is refused at once.
 import hashlib
 import json
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,31 @@ from safetensors.numpy import save
 from gatrack.errors import ModelFileError
 from gatrack_model.formats.designs import Design, parse_design
 from gatrack_model.formats.files import replacing
-from gatrack_model.formats.thresholds import Thresholds, default_thresholds, parse_thresholds
+from gatrack_model.formats.thresholds import (
+    Thresholds,
+    default_thresholds,
+    earlier_fast_thresholds,
+    parse_thresholds,
+)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DEFAULT_MODEL = "fast"
 _DEFAULT_PATH = Path(__file__).parents[1] / "weights" / "fast.safetensors"
 # Version 1 held the graphs for the CPU runtime, which now come with the package.
 _GRAPH_PREFIX = "onnx/"
-# Version 1 files lack these parts. They have no effect while their outputs are zero.
-_ADDED_IN_VERSION_2 = (
-    "recall.",
-    "from_recall.",
-    "detail_to_appearance.",
-    "content_to_appearance.",
-    "appearance_norm.",
-    "to_corner_evidence.",
-    "corners.",
-)
+# The parts of `fast` that earlier versions lack. They have no effect while their outputs are zero.
+_ADDED_IN_VERSION = {
+    2: (
+        "recall.",
+        "from_recall.",
+        "detail_to_appearance.",
+        "content_to_appearance.",
+        "appearance_norm.",
+        "to_corner_evidence.",
+        "corners.",
+    ),
+    5: ("to_marked_mask.", "to_mask.", "from_masks.", "identity.", "judge."),
+}
 _MOST_FAULTS_NAMED = 5
 
 Arrays = dict[str, NDArray[Any]]
@@ -52,11 +61,14 @@ class ModelFile:
     def fitted(self, shapes: dict[str, tuple[int, ...]], fresh: Arrays | None = None) -> Arrays:
         """Its weights, if they are those of a network with these shapes.
 
-        What version 1 lacks is zero, or comes from the `fresh` weights of an untrained network.
+        What its version lacks is zero, or comes from the `fresh` weights of an untrained network.
         """
         given = dict(self.weights)
-        if self.format_version == 1:
-            for name in (name for name in shapes if name.startswith(_ADDED_IN_VERSION_2)):
+        if self.design.family == "fast" and self.format_version < 5:
+            given.pop("positions", None)  # Those of the nodes, which follow from the crop's size.
+            added = (parts for at, parts in _ADDED_IN_VERSION.items() if at > self.format_version)
+            lacking = tuple(chain(*added))
+            for name in (name for name in shapes if name.startswith(lacking)):
                 given[name] = fresh[name] if fresh else np.zeros(shapes[name], np.float32)
         faults = [f"{name} is missing" for name in shapes if name not in given]
         for name, weight in given.items():
@@ -118,7 +130,10 @@ def read_model_file(model: str) -> ModelFile:
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         design, digest = parse_design(description["config"]), description["digest"]
-        thresholds = parse_thresholds(design, description.get("thresholds", {}))
+        stored = description.get("thresholds", {})
+        if version < 5 and design.family == "fast":
+            stored = earlier_fast_thresholds(stored)
+        thresholds = parse_thresholds(design, stored)
         provenance = description["provenance"]
     except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is damaged, or is not a model file: {error}") from error

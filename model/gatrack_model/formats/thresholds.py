@@ -1,15 +1,15 @@
 """Every number that a model's tracking is tuned by. A model file holds its own as one value.
 
-The defaults serve files that hold none, so they stay as they are when new weights ship.
+Files before version 4 hold none, so what they get stays as it is when new weights ship.
 """
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from gatrack_model.formats.designs import CgacdDesign, Design, SiamGatDesign
 
-_DIVISORS = ("min_window_side", "context", "sweep_pitch", "distance_sigma_px")
+_DIVISORS = ("min_window_side", "context", "sweep_pitch")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +20,6 @@ class SearchThresholds:
     """Any motion leaves a window that is too small; in a large one, a 4 px target is not known."""
     context: float = 1
     """The window's side, as a share of `search_side`."""
-    momentum: float = 0
-    """How much of the last move is expected again."""
     size_rate: float
     """How much of a change in size is expected to last, at a score of 1."""
     lose_below: float = 0.1
@@ -40,54 +38,46 @@ class SearchThresholds:
     """The distance between the windows of a sweep, as a share of their side."""
     searches_per_frame: int = 1
     """The most that one frame gets. Each may take a second crop to confirm it."""
-    colour_rate: float = 0.1
-    """How fast the target's usual colours follow those seen."""
-    return_likeness_from: float
-    return_likeness_to: float
-    """Over this range of likeness in colour, a lost target's top score goes from 0 to 1."""
+    waiting_frames: float = 0
+    """For so long, a lost target's first search in each frame is a close one where it should be."""
+    merge_overlap: float
+    """Above this IoU, two targets that were marked apart are on one object."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FastThresholds(SearchThresholds):
     min_window_side: float = 24
-    context: float = 192 / 224
+    context: float = 0.6
     size_rate: float = 0.6
-    regain_nearby_above: float = 0.55
-    regain_afar_above: float = 0.65
-    confirm_above: float = 0.05
+    lose_below: float = 0.12
+    regain_nearby_above: float = 0.75
+    regain_afar_above: float = 0.95
+    confirm_above: float = 0.1
     lost_widening: float = 2.7
     sweeps_per_return: int = 5
     sweep_pitch: float = 0.85
     searches_per_frame: int = 2
-    return_likeness_from: float = 0.5
-    return_likeness_to: float = 0.85
+    waiting_frames: float = 30
+    merge_overlap: float = 0.65
 
-    size_penalty: float = 0.25
-    distance_penalty: float = 0.6
-    distance_sigma_px: float = 45
-    """How a node's score is discounted for a change of size, and for its distance."""
-    continuity_from: float = 0.74
-    continuity_to: float = 0.9
-    continuity_score: float = 0.5
-    """Over this range of likeness to its last frames, a target in sight earns up to this score."""
-    key_rate: float = 0.3
-    """How fast the appearance that it is compared with follows those frames."""
-    sure_above: float = 0.5
-    fading: float = 0.995
-    """That score fades with each frame since the network was sure, or drift would never end."""
-    break_below: float = 0.15
-    """A fall from sure to below this is a break, however alike the place still looks."""
-    adapt_above: float = 0.65
-    adapt_at_least_above: float = 0.3
-    sinking: float = 0.95
-    """The score that makes a crop the recent one sinks while none reaches it, so that a lasting
-    change is learned, but a passing one is not."""
+    eager_frames: float = 60
+    """After so long a lost target gets one search a frame, and after five times that, fewer."""
+    erratic_widening: float = 1
+    """How much wider a window gets for each of its sizes that a target is usually off by."""
+    brightness: float = 0.48
+    """A crop whose middle is darker than this share of white is brightened to it."""
+    adapt_every: int = 6
+    adapt_above: float = 0.6
+    """Every so many frames, a crop with this chance of a clear view becomes the recent one."""
+    identity_rate: float = 0.1
+    """How fast the target's usual identity follows those crops."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AccurateThresholds(SearchThresholds):
     min_window_side: float = 48
     momentum: float = 0.5
+    """How much of the last move is expected again."""
     size_rate: float = 0.25
     regain_nearby_above: float = 0.35
     regain_afar_above: float = 0.6
@@ -97,9 +87,13 @@ class AccurateThresholds(SearchThresholds):
     widening_searches: int = 6
     sweeps_per_return: int = 3
     sweep_pitch: float = 0.7
+    merge_overlap: float = 0.8
+
+    colour_rate: float = 0.1
+    """How fast the target's usual colours follow those seen."""
     return_likeness_from: float = 0.65
     return_likeness_to: float = 0.85
-
+    """Over this range of likeness in colour, a lost target's top score goes from 0 to 1."""
     overlap_weight: float = 0.2
     resize_penalty: float = 0.2
     """What a mask gains by overlapping the expected box, and loses per e-fold change of area."""
@@ -158,6 +152,18 @@ def default_thresholds(design: Design) -> Thresholds:
     return FastThresholds()
 
 
+def earlier_fast_thresholds(stored: dict[str, Any]) -> dict[str, Any]:
+    """For weights from before version 5, given those thresholds that their file holds.
+
+    Their score is the box's overlap, and their crops were 192 px wide at the same zoom.
+    """
+    scores = {"lose_below": 0.1, "regain_nearby_above": 0.55, "regain_afar_above": 0.65}
+    usual = scores | {"confirm_above": 0.05, "adapt_above": 0.65, "size_rate": 0.6}
+    kept = {name: stored[name] for name in stored.keys() & asdict(FastThresholds()).keys()}
+    context = stored.get("context", 192 / 224) * 128 / 192
+    return usual | kept | {"context": context, "brightness": 0, "adapt_every": 1}
+
+
 def parse_thresholds(design: Design, stored: dict[str, Any]) -> Thresholds:
     """The family's defaults, with those that a file holds. Raises ValueError, with the cause."""
     defaults = default_thresholds(design)
@@ -172,7 +178,6 @@ def parse_thresholds(design: Design, stored: dict[str, Any]) -> Thresholds:
         if name in _DIVISORS and not value:
             raise ValueError(f"{name} must be above 0")
     thresholds = replace(defaults, **stored)
-    for low in (name for name in kinds if name.endswith("_from")):
-        if getattr(thresholds, low) >= getattr(thresholds, high := low[:-4] + "to"):
-            raise ValueError(f"{low} must be below {high}")
+    if isinstance(thresholds, FastThresholds) and thresholds.brightness >= 1:
+        raise ValueError("brightness must be below 1")
     return thresholds

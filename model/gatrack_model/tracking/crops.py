@@ -1,9 +1,9 @@
-"""Square windows of a frame, and resampling them to the network's input size."""
+"""Windows of a frame, and resampling them to the network's input size."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cv2
 import numpy as np
@@ -13,7 +13,11 @@ from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths
 from gatrack.video import Pixels
 
-Length = TypeVar("Length", float, NDArray[Any])
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Lengths = TypeVar("Lengths", NDArray[Any], "Tensor")
+Length = TypeVar("Length", float, NDArray[Any], "Tensor")
 
 IMAGENET_MEAN_BGR = (103.53, 116.28, 123.675)
 IMAGENET_STD_BGR = (57.375, 57.12, 58.395)
@@ -23,40 +27,43 @@ PADDING_BGR = tuple(map(round, IMAGENET_MEAN_BGR))
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """A square of the frame, `side` pixels wide, that becomes a crop of `crop_size` pixels."""
+    """A part of the frame, `side` pixels wide, that becomes a square crop of `crop_size` pixels."""
 
     center: Point
     side: float
     crop_size: int
+    aspect: float = field(default=1, kw_only=True)
+    """Its width over its height."""
 
     @property
-    def zoom(self) -> float:
-        return self.crop_size / self.side
+    def zooms(self) -> tuple[float, float]:
+        """Crop pixels to one of the frame, across and down."""
+        return self.crop_size / self.side, self.crop_size / self.side * self.aspect
 
     @property
     def corner(self) -> Point:
-        return Point(self.center.x - self.side / 2, self.center.y - self.side / 2)
+        return Point(self.center.x - self.side / 2, self.center.y - self.side / self.aspect / 2)
 
     def to_crop(self, box: Box) -> Box:
-        (left, top), zoom = self.corner, self.zoom
-        return Box((box.x - left) * zoom, (box.y - top) * zoom, box.width * zoom, box.height * zoom)
+        (left, top), (a, d) = self.corner, self.zooms
+        return Box((box.x - left) * a, (box.y - top) * d, box.width * a, box.height * d)
 
     def to_frame(self, box: Box) -> Box:
-        (left, top), zoom = self.corner, self.zoom
-        return Box(box.x / zoom + left, box.y / zoom + top, box.width / zoom, box.height / zoom)
+        (left, top), (a, d) = self.corner, self.zooms
+        return Box(box.x / a + left, box.y / d + top, box.width / a, box.height / d)
 
     @property
     def reduction(self) -> int:
         """By how much a frame is shrunk for this window, before it is resampled."""
-        return 1 << max(math.ceil(math.log2(self.side / self.crop_size)) - 1, 0)
+        return 1 << max(math.ceil(-math.log2(max(self.zooms))) - 1, 0)
 
     def cut(
         self, frame: Pixels, padding: tuple[int, ...] = PADDING_BGR, reduction: int = 1
     ) -> Pixels:
         """`frame` is `reduction` times smaller than the one that the window lies in."""
-        (x, y), middle, zoom = self.center, self.crop_size / 2, self.crop_size / self.side
-        matrix = (zoom * reduction, 0, middle - x * zoom), (0, zoom * reduction, middle - y * zoom)
-        return warp(frame, matrix, self.crop_size, padding)
+        (x, y), middle, (a, d) = self.center, self.crop_size / 2, self.zooms
+        zooms, origin = (a * reduction, d * reduction), (middle - x * a, middle - y * d)
+        return warp(frame, zooms, origin, self.crop_size, padding)
 
     def paste(self, logits: NDArray[np.float32], box: Box, width: int, height: int) -> RunLengths:
         """The frame's mask inside `box`, from logits that cover this window."""
@@ -81,37 +88,49 @@ def search_side(width: Length, height: Length) -> Length:
     return side
 
 
+def stretch_for(width: Lengths, height: Lengths) -> Lengths:
+    """How much wider, and lower, than a square the window around a target is.
+
+    In a square one, a long thin target would be thinner than a node and have no room to move.
+    """
+    aspect = width / height
+    stretch: Lengths = (aspect / aspect.clip(1 / 3, 3)) ** 0.375
+    return stretch
+
+
 def warp(
     image: Pixels,
-    matrix: NDArray[np.float64] | Sequence[Sequence[float]],
+    zooms: Sequence[float],
+    origin: Sequence[float],
     size: int,
     padding: tuple[int, ...] = PADDING_BGR,
 ) -> Pixels:
-    """Resample `image` to a square through a 2x3 matrix from image to crop coordinates."""
+    """Resample `image` to a square, in which its top left corner lies at `origin`."""
     # Plain floats, since NumPy's cost for each call would be as much as the resampling's.
-    (a, b, x), (c, d, y) = matrix.tolist() if isinstance(matrix, np.ndarray) else matrix
-    determinant = a * d - b * c
-    zoom = math.sqrt(abs(determinant))
+    (a, d), (x, y) = zooms, origin
     source: cv2.typing.MatLike = image
-    if zoom < 0.5:
+    if min(a, d) < 0.5:
         # Bilinear sampling aliases beyond a factor of two, so halve the needed region first.
-        corners = [(u - x, v - y) for u in (0, size) for v in (0, size)]
-        xs = [(d * u - b * v) / determinant for u, v in corners]
-        ys = [(a * v - c * u) / determinant for u, v in corners]
-        left, right = _span(xs, 2 / zoom, image.shape[1])
-        top, bottom = _span(ys, 2 / zoom, image.shape[0])
+        left, right = _span(x, a, size, image.shape[1])
+        top, bottom = _span(y, d, size, image.shape[0])
         if right > left and bottom > top:
             source = image[top:bottom, left:right]
-            x, y = x + a * left + b * top, y + c * left + d * top
-            while zoom < 0.5 and min(source.shape[:2]) >= 2:
-                rows, columns = source.shape[0] // 2, source.shape[1] // 2
-                even = source[: 2 * rows, : 2 * columns]
+            x, y = x + a * left, y + d * top
+            while min(a, d) < 0.5:
+                across, down = 1 + (a < 0.5), 1 + (d < 0.5)
+                rows, columns = source.shape[0] // down, source.shape[1] // across
+                if not (rows and columns):
+                    break
+                even = source[: down * rows, : across * columns]
                 source = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
-                a, b, c, d, zoom = 2 * a, 2 * b, 2 * c, 2 * d, 2 * zoom
+                a, d = a * across, d * down
     # OpenCV puts a pixel's centre at its index; ours is half a pixel further.
-    indexed = np.array([[a, b, x + (a + b) / 2 - 0.5], [c, d, y + (c + d) / 2 - 0.5]])
+    indexed = np.array([[a, 0, x + a / 2 - 0.5], [0, d, y + d / 2 - 0.5]])
     return np.asarray(cv2.warpAffine(source, indexed, (size, size), borderValue=padding))
 
 
-def _span(places: list[float], margin: float, limit: int) -> tuple[int, int]:
-    return max(math.floor(min(places) - margin), 0), min(math.ceil(max(places) + margin), limit)
+def _span(origin: float, zoom: float, size: int, limit: int) -> tuple[int, int]:
+    """The image's pixels that a crop shows along one axis, and a margin."""
+    return max(math.floor((-2 - origin) / zoom), 0), min(
+        math.ceil((size + 2 - origin) / zoom), limit
+    )

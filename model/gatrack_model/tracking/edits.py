@@ -91,7 +91,7 @@ def _mark(edit: SetTarget, size: FrameSize) -> Mark:
     if isinstance(mark := edit.mark, RunLengths):
         return Mark(mask_box(mark, *size), mask=mark)
     if not isinstance(mark, Points):
-        return Mark(visible_part(Box(*mark), *size))
+        return Mark(visible_part(Box(*mark), *size), given=Box(*mark))
     if not mark.positive:
         raise InvalidBoxError("it needs at least one positive point")
     clicks = [Click(Point(*point), True) for point in mark.positive]

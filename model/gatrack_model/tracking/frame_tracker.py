@@ -4,135 +4,47 @@
 whoever drives it chooses where the network runs, and what shares its batches.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gatrack import Box, Point, RunLengths, State, Target
 from gatrack._frames import Edit
 from gatrack.geometry import FrameSize
 from gatrack.video import Pixels
-from gatrack_model.formats.designs import CROP_SIZES
-from gatrack_model.formats.thresholds import AccurateThresholds, SearchThresholds, Thresholds
-from gatrack_model.tracking import sweep
-from gatrack_model.tracking.crops import Window, search_side
+from gatrack_model.formats.thresholds import AccurateThresholds, FastThresholds
+from gatrack_model.tracking import merging, motion, sweep
+from gatrack_model.tracking.crops import Window, search_side, stretch_for
 from gatrack_model.tracking.edits import check_abilities, plan_edits
-from gatrack_model.tracking.marks import Mark, Prompt
-
-T = TypeVar("T")
-Array = NDArray[Any]
-Nodes = dict[str, Array]
-"""What the node cache holds for one target: arrays of fixed shapes, by name."""
-
-MIN_TARGET_SIDE = 1.0
-TRACK = np.dtype(
-    [
-        ("box", float, 4),  # Where it was last seen, at its smoothed size: x, y, width, height.
-        ("shown", float, 4),  # What this frame's result gives, before the frame's edge cuts it.
-        ("move", float, 2),  # Its last move.
-        ("score", float),
-        ("lost", bool),
-        ("misses", int),  # Fruitless searches since it was last seen or hinted at.
-        ("padding", int, 3),  # For the published trackers, the colour beyond the frame.
-    ]
+from gatrack_model.tracking.marks import Mark
+from gatrack_model.tracking.values import (
+    TRACK,
+    Array,
+    Cut,
+    Job,
+    Model,
+    Nodes,
+    Plan,
+    Prior,
+    Start,
+    Step,
+    Update,
 )
 
-
-class Prior(NamedTuple):
-    """The columns of what a step is told beside its crop, in crop pixels."""
-
-    center_x: float
-    center_y: float
-    width: float
-    height: float
-    locality: float  # 1 if the expected centre means anything, else 0.
-    adapting: float  # 1 if the model may learn from this crop, else 0.
-    frame_left: float
-    frame_top: float
-    frame_right: float
-    frame_bottom: float
-    zoom: float  # Crop pixels to one of the frame.
-
-
-class Start(NamedTuple):
-    """Asks the network to learn targets from their template crops."""
-
-    crops: list[Pixels]
-    prompts: list[Prompt]
-
-
-class Step(NamedTuple):
-    """Asks the network to find targets in their search crops."""
-
-    crops: list[Pixels]
-    priors: Array
-    slots: list[int]
-
-
-class Found(NamedTuple):
-    """The network's answer, with a row for each crop."""
-
-    boxes: Array  # Centre x, centre y, width and height in crop pixels, then the score.
-    masks: list[Array]  # Logits over each crop, from a model that has masks.
-    nodes: list[Nodes]  # From a start. A step's changes stay in the backend, staged.
-
-
-Job = Generator[Start | Step, Found, T]
-Cut = Callable[[list[Window]], list[Pixels]]
-"""Gives the crops of some windows of the frame."""
-
-
-class Plan(NamedTuple):
-    """A session's targets once a frame's edits are applied."""
-
-    ids: tuple[str, ...]
-    tracks: Array
-    marks: Mapping[int, Mark] = {}  # By row.
-
-
-class Update(NamedTuple):
-    """All that one frame changes. Nothing has changed until it is committed."""
-
-    results: dict[str, Target]
-    tracks: Array
-    marked: dict[str, Nodes]
-    staged: list[str]  # The targets whose last step the cache should keep.
-
-
-@dataclass(frozen=True)
-class Model:
-    """What tracking needs to know of a model."""
-
-    name: str
-    digest: str
-    family: str
-    thresholds: Thresholds
-
-    @cached_property
-    def crop_size(self) -> int:
-        return CROP_SIZES[self.family]
-
-    @cached_property
-    def masks(self) -> bool:
-        """Whether it takes masks and clicks. Its boxes are then exact, but end with the crop."""
-        return isinstance(self.thresholds, AccurateThresholds)
-
-    @property
-    def reports_loss(self) -> bool:
-        return isinstance(self.thresholds, SearchThresholds)
+MIN_TARGET_SIDE = 1.0
 
 
 class Search(NamedTuple):
     """Where to look for each of some targets."""
 
     centers: Array
-    sides: Array
+    sides: Array  # Of each window: its width and height.
+    sizes: Array  # What the target is expected to measure.
     needed: Array  # The score that counts as finding it.
     local: Array  # Whether it is expected at the centre.
+    wide: Array  # Whether the window is one of the sweep for a lost target.
 
 
 class FrameTracker:
@@ -148,8 +60,9 @@ class FrameTracker:
         self.tracks: Array = np.zeros(0, TRACK)
         self.model, self.size, self.masks = model, size, masks
         self._max_targets = max_targets
-        self._limits = cast(SearchThresholds, model.thresholds)
+        self._limits = cast(FastThresholds, model.thresholds)
         self._far_corner = np.array(size, float)
+        self._adapt_every = self._limits.adapt_every if model.family == "fast" else 1
 
     def edit(self, edits: Sequence[Edit]) -> Plan:
         """Raises for a bad edit, before any work is spent on the frame."""
@@ -158,23 +71,27 @@ class FrameTracker:
         check_abilities(self.model.name, self.model.masks, edits, self.masks)
         planned = plan_edits(self.ids, edits, self.size, self._max_targets)
         rows = {name: row for row, name in enumerate(self.ids)}
+        unmarked = {name for name, change in planned.items() if not isinstance(change, Mark)}
         tracks, marks = np.zeros(len(planned), TRACK), {}
         for row, (name, change) in enumerate(planned.items()):
             if isinstance(change, Mark):
-                marks[row] = change
+                marks[row] = change.uncut() if self.model.family == "fast" else change
                 continue
             tracks[row] = self.tracks[rows[name]]
+            tracks["companions"][row] &= unmarked
             if change is not None:
                 tracks["box"][row] = Box.from_center(change, *tracks["box"][row, 2:])
-                tracks["move"][row] = tracks["misses"][row] = 0
+                # Its next move counts from there, so a hint can take out the camera's own.
+                tracks["move"][row] = tracks["unseen"][row] = tracks["misses"][row] = 0
+                tracks["velocity"][row] *= not tracks["lost"][row]
+                tracks["spread"][row] = motion.FIRST_SPREAD
         return Plan(tuple(planned), tracks, marks)
 
     def track(self, plan: Plan, cut: Cut, slots: Mapping[str, int]) -> Job[Update]:
         """`slots` says where the node cache holds each target."""
-        tracks, marked = plan.tracks, {}
+        tracks, marked = plan.tracks.copy(), {}
         logits: dict[int, tuple[Window, Array]] = {}
         if plan.marks:
-            tracks = tracks.copy()
             marked = yield from self._mark(plan, tracks, logits, cut)
 
         def find(rows: list[int], known: Array, search: Search) -> Job[Array]:
@@ -184,21 +101,28 @@ class FrameTracker:
                 logits.update(zip(rows, zip(windows, found.masks, strict=True), strict=True))
             return self._in_frame(found.boxes, known, search)
 
+        tracks["unseen"] += 1
+        tracks["age"] += 1
+        before = tracks.copy()
         rows = [row for row in range(len(tracks)) if row not in plan.marks]
-        for _ in range(self._searches_per_frame):
-            if not rows:
+        for turn in count():
+            # Those that are lost by now are searched for again, in a wider window.
+            if not (rows := self._due(tracks, rows, turn)):
                 break
-            known = tracks if len(rows) == len(tracks) else tracks.take(rows)
-            search = self._predict(known)
+            known = tracks.take(rows)
+            search = self._predict(known, turn)
             seen = yield from find(rows, known, search)
             if closer := self._confirm(known, search, seen):
                 unsure, second = closer
                 seen[unsure] = yield from find([rows[n] for n in unsure], known[unsure], second)
-            known = self._decide(known, search, seen)
-            tracks = _with_rows(tracks, rows, known)
-            # Those that are lost now are searched for again, in a wider window.
-            rows = [row for row, lost in zip(rows, known["lost"].tolist(), strict=True) if lost]
+                search.sizes[unsure] = second.sizes
+            tracks[rows] = self._decide(known, search, seen)
 
+        if plan.marks:
+            merging.note_companions(plan, tracks)
+        if len(tracks) > 1 and self.model.reports_loss:
+            merging.keep_apart(plan, before, tracks, self._limits.merge_overlap)
+        motion.update(before, tracks)
         results = self._results(plan, tracks, logits)
         staged = [name for name, target in results.items() if target.box and name not in marked]
         return Update(results, tracks, marked, staged)
@@ -207,10 +131,10 @@ class FrameTracker:
         self.ids, self.tracks = tuple(update.results), update.tracks
 
     def reduction(self, plan: Plan) -> int:
-        """How many times smaller the frame may be decoded. No window is closer than its usual."""
+        """How many times smaller the frame may be decoded, for windows of the usual size."""
         if plan.marks or not plan.ids:
             return 1
-        side = min(self._sides(plan.tracks["box"][:, 2:]).tolist())
+        side = self._sides(plan.tracks["box"][:, 2:]).min()
         return Window(Point(0, 0), side, self.model.crop_size).reduction
 
     def _mark(
@@ -245,65 +169,48 @@ class FrameTracker:
             tracks[row] = self._first_track(box, crops[n])
         return {plan.ids[row]: nodes for row, nodes in zip(marks, found.nodes, strict=True)}
 
-    def _predict(self, known: Array) -> Search:
+    def _due(self, tracks: Array, rows: list[int], turn: int) -> list[int]:
+        """Those of the rows that get this search of the frame."""
+        lost, unseen = tracks["lost"].tolist(), tracks["unseen"].tolist()
+        return [n for n in rows if turn < (self._searches_for(unseen[n]) if lost[n] else 1)]
+
+    def _predict(self, known: Array, turn: int) -> Search:
         """A window around where each target should be. A lost one's is wider, and roams."""
-        limits, boxes, lost = self._limits, known["box"], known["lost"]
-        centers, sides = boxes[:, :2] + boxes[:, 2:] / 2, self._sides(boxes[:, 2:])
-        if limits.momentum:
-            centers += limits.momentum * known["move"]
-        needed, local = np.full(len(known), limits.lose_below, float), ~lost
+        limits, sizes, lost = self._limits, known["box"][:, 2:].copy(), known["lost"]
+        centers, sides = self._usual_windows(known)
+        needed = np.where(lost, limits.regain_nearby_above, limits.lose_below)
+        local, wide = np.ones(len(known), bool), lost.copy()
         for row in lost.nonzero()[0]:
+            # What hides a target mostly passes soon, so each frame first looks closely there.
+            if not turn and known["unseen"][row] <= limits.waiting_frames:
+                wide[row] = False
+                continue
             home, misses = Point(*centers[row].tolist()), int(known["misses"][row])
-            away, sides[row] = sweep.window(home, float(sides[row]), misses, self.size, limits)
-            centers[row], local[row] = away or home, not away
-            needed[row] = limits.regain_afar_above if away else limits.regain_nearby_above
-        return Search(centers, sides, needed, local)
+            away, sides[row] = sweep.window(home, sides[row].tolist(), misses, self.size, limits)
+            if away:
+                centers[row], needed[row], local[row] = away, limits.regain_afar_above, False
+        return Search(centers, sides, sizes, needed, local, wide)
 
     def _confirm(self, known: Array, search: Search, seen: Array) -> tuple[Array, Search] | None:
         """The rows whose window showed something from afar or cut it off, and a better window."""
-        if not (self.model.masks or any(known["lost"].tolist())):
+        cut_off = self._is_cut_off(search, seen)
+        if not (unsure := cut_off | search.wide).any():
             return None
-        centers, sizes, usual = seen[:, :2], seen[:, 2:4], known["box"][:, 2:]
-        cut_off = np.zeros(len(known), bool)
-        if self.model.masks:
-            half, pixel = search.sides[:, None] / 2, search.sides[:, None] / self.model.crop_size
-            for sign, frame_edge in (-1, 0), (1, self._far_corner):
-                edges = centers + sign * sizes / 2
-                # A mask ends on whole pixels, so rounding must not decide at exactly one.
-                at_window_edge = half - np.abs(edges - search.centers) <= 1.001 * pixel
-                # At the frame's own edge there is no more to see.
-                cut_off |= (at_window_edge & (sign * (frame_edge - edges) > 1.001 * pixel)).any(1)
         promising = self._is_inside(seen) & (seen[:, 4] >= self._limits.confirm_above)
-        if not len(rows := (promising & (cut_off | known["lost"])).nonzero()[0]):
+        if not len(rows := (unsure & promising).nonzero()[0]):
             return None
-        sides = self._sides(np.where(cut_off[:, None], np.maximum(usual, sizes), usual)[rows])
-        return rows, Search(centers[rows], sides, search.needed[rows], np.ones(len(rows), bool))
+        first = Search(*(column[rows] for column in search))
+        return rows, self._closer(known[rows], first, seen[rows], cut_off[rows])
 
     def _decide(self, known: Array, search: Search, seen: Array) -> Array:
         """The tracks once each search is believed or not."""
-        centers, sizes, scores = seen[:, :2], seen[:, 2:4], seen[:, 4:]
-        before, far_corner = known["box"], self._far_corner
-        after, usual = np.zeros(len(known), TRACK), before[:, 2:]
-        if self.model.masks:
-            after["shown"] = np.hstack([centers - sizes / 2, sizes])
-            # A target that is leaving the frame shows less of itself, but gets no smaller.
-            gaps = np.minimum(centers, far_corner - centers) - sizes / 2
-            leaving = gaps.min(1, keepdims=True) < sizes.max(1, keepdims=True) / 20
-            sizes = np.where(leaving, np.maximum(usual, sizes), sizes)
-        sizes = usual + self._limits.size_rate * scores * (sizes - usual)
-        sizes = np.minimum(np.maximum(sizes, MIN_TARGET_SIDE), far_corner)
-        centers = np.minimum(np.maximum(centers, 0), far_corner)
-        after["box"] = np.concatenate([centers - sizes / 2, sizes], 1)
-        after["move"] = centers - (before[:, :2] + usual / 2)
-        if not self.model.masks:
-            after["shown"] = after["box"]
-
-        inside = self._is_inside(seen)
-        after["score"] = seen[:, 4] * inside
+        after, inside = known.copy(), self._is_inside(seen)
+        after["box"], after["shown"] = self._settled(search.sizes, seen)
+        after["score"], after["misses"] = seen[:, 4] * inside, 0
         after["lost"] = lost = ~inside | (seen[:, 4] < search.needed)
-        if any(lost.tolist()) or any(known["lost"].tolist()):
-            after["move"][lost | known["lost"]] = 0
-            after["box"][lost], after["misses"][lost] = before[lost], known["misses"][lost] + 1
+        if lost.any():
+            after["box"][lost] = known["box"][lost]
+            after["misses"] = lost * (known["misses"] + (search.wide | ~known["lost"]))
         return after
 
     def _results(
@@ -311,9 +218,11 @@ class FrameTracker:
     ) -> dict[str, Target]:
         results = {}
         boxes, scores = self._visible(tracks["shown"]).tolist(), tracks["score"].tolist()
+        velocities = list(map(Point._make, tracks["velocity"].tolist()))
         for row, (name, lost) in enumerate(zip(plan.ids, tracks["lost"].tolist(), strict=True)):
             if lost:
-                results[name] = Target(name, None, scores[row], State.LOST)
+                coasting = motion.coasting(tracks[row : row + 1])
+                results[name] = Target(name, None, scores[row], State.LOST, None, *coasting)
                 continue
             box = Box._make(boxes[row])
             mask: RunLengths | None = None
@@ -321,42 +230,80 @@ class FrameTracker:
                 window, values = logits[row]
                 given = plan.marks[row].mask if row in plan.marks else None
                 mask = given or window.paste(values, box, *self.size)
-            results[name] = Target(name, box, scores[row], State.TRACKING, mask)
+            results[name] = Target(name, box, scores[row], State.TRACKING, mask, velocities[row])
         return results
 
-    # The geometry that those steps share. The published trackers bring some of their own.
+    # The geometry that those steps share. The other families bring some of their own.
 
-    @property
-    def _searches_per_frame(self) -> int:
-        return self._limits.searches_per_frame
+    def _searches_for(self, unseen: int) -> int:
+        """In one frame, for a lost target."""
+        return sweep.searches(unseen, self._limits)
 
     def _template_window(self, box: Box) -> Window:
-        return Window(box.center, self._sides(np.array([box[2:]])).item(), self.model.crop_size)
+        [[width, height]] = self._sides(np.array([box[2:]])).tolist()
+        return Window(box.center, width, self.model.crop_size, aspect=width / height)
 
     def _first_track(self, box: Box, crop: Pixels) -> Array:
         track = np.zeros((), TRACK)
         track["box"], track["shown"], track["score"] = box, box, 1
+        track["spread"] = motion.FIRST_SPREAD
         return track
+
+    def _usual_windows(self, known: Array) -> tuple[Array, Array]:
+        """Their centres and sides. A target that moves erratically gets more room."""
+        centers = np.minimum(np.maximum(motion.expected_centers(known), 0), self._far_corner)
+        room = 1 + self._limits.erratic_widening * np.minimum(known["spread"], 0.5)
+        return centers, self._sides(known["box"][:, 2:]) * room[:, None]
 
     def _sides(self, sizes: Array) -> Array:
         """Of the usual windows around targets of these sizes."""
-        sides: Array = self._limits.context * search_side(sizes[:, 0], sizes[:, 1])
-        if self.model.masks:
-            # Padding around a large target would only make its mask coarser.
-            sides = np.minimum(sides, np.maximum(max(self.size), 1.5 * sizes.max(1)))
-        return np.maximum(sides, self._limits.min_window_side)
+        width, height = sizes[:, :1], sizes[:, 1:]
+        stretch = stretch_for(width, height)
+        side = self._limits.context * search_side(width / stretch, height * stretch)
+        return cast(Array, np.maximum(side * stretch ** [1, -1], self._limits.min_window_side))
+
+    def _is_cut_off(self, search: Search, seen: Array) -> Array:
+        reach = (np.abs(seen[:, :2] - search.centers) + seen[:, 2:4] / 2) / search.sides
+        return cast(Array, reach.max(1) > 0.5)
+
+    def _closer(self, known: Array, first: Search, seen: Array, cut_off: Array) -> Search:
+        """A second look at what was seen. A lost target may be back at another size."""
+        growth = np.sqrt(seen[:, 2:4].prod(1) / first.sizes.prod(1)).clip(1 / 4, 4)
+        sizes = first.sizes * np.where(known["lost"], growth, 1)[:, None]
+        return first._replace(centers=seen[:, :2], sides=self._sides(sizes), sizes=sizes)
+
+    def _settled(self, usual: Array, seen: Array) -> tuple[Array, Array]:
+        """Each target's whole box at its smoothed size, and the box to show."""
+        centers, sizes, far_corner = seen[:, :2], seen[:, 2:4], self._far_corner
+        near, far = centers < 0.55 * sizes, far_corner - centers < 0.55 * sizes
+        whole, is_cut = sizes, (cut := near | far).any()
+        if is_cut:  # A target that is leaving the frame shows less of itself, but gets no smaller.
+            ratios = sizes / usual
+            growth = np.where(
+                cut[:, ::-1], ratios.max(1, keepdims=True).clip(max=1), ratios[:, ::-1]
+            )
+            whole = np.where(cut, np.maximum(sizes, usual * growth), sizes)
+        whole = usual + self._limits.size_rate * seen[:, 4:] * (whole - usual)
+        whole = np.minimum(np.maximum(whole, MIN_TARGET_SIDE), 2 * far_corner)
+        if is_cut:  # The side that is in the frame stays where it was seen.
+            moved = centers + (whole - sizes) / 2 * (1 * far - near)
+            centers = np.where(near & far, centers.clip(0, far_corner), moved)
+        boxes = np.concatenate([centers - whole / 2, whole], 1)
+        return boxes, boxes
 
     def _windows(self, known: Array, search: Search) -> list[Window]:
         places = zip(search.centers.tolist(), search.sides.tolist(), strict=True)
-        return [Window(Point(x, y), side, self.model.crop_size) for (x, y), side in places]
+        return [Window(Point(*at), w, self.model.crop_size, aspect=w / h) for at, (w, h) in places]
 
     def _priors(self, known: Array, search: Search) -> Array:
-        middle, zoom = self.model.crop_size / 2, self.model.crop_size / search.sides[:, None]
+        middle, zoom = self.model.crop_size / 2, self.model.crop_size / search.sides
         priors = np.empty((len(known), len(Prior._fields)), np.float32)
-        priors[:, :2], priors[:, 2:4] = middle, known["box"][:, 2:] * zoom
-        priors[:, 4], priors[:, 5], priors[:, 10:] = search.local, ~known["lost"], zoom
+        priors[:, :2], priors[:, 2:4] = middle, search.sizes * zoom
+        priors[:, 4], priors[:, 5], priors[:, 10] = search.local, ~known["lost"], zoom[:, 0]
         priors[:, 6:8] = origin = middle - search.centers * zoom
         priors[:, 8:10] = origin + self._far_corner * zoom
+        priors[:, 11] = motion.spread(known, search.local) * np.sqrt(priors[:, 2] * priors[:, 3])
+        priors[:, 12] = priors[:, 5] * (known["age"] % self._adapt_every == 0)
         return priors
 
     def _in_frame(self, boxes: Array, known: Array, search: Search) -> Array:
@@ -364,9 +311,9 @@ class FrameTracker:
         seen, crop_size = boxes.astype(float), self.model.crop_size
         if not (finite := np.isfinite(seen)).all():
             seen[~finite.all(1)] = 0
-        seen[:, :2] -= crop_size / 2
-        seen[:, :4] *= search.sides[:, None] / crop_size
-        seen[:, :2] += search.centers
+        pixel = search.sides / crop_size
+        seen[:, :2] = (seen[:, :2] - crop_size / 2) * pixel + search.centers
+        seen[:, 2:4] *= pixel
         return seen
 
     def _is_inside(self, seen: Array) -> Array:
@@ -379,13 +326,6 @@ class FrameTracker:
         near = np.maximum(boxes[:, :2], 0)
         far = np.minimum(boxes[:, :2] + boxes[:, 2:], self._far_corner)
         return np.concatenate([near, far - near], 1)
-
-
-def _with_rows(tracks: Array, rows: list[int], values: Array) -> Array:
-    if len(rows) == len(tracks):
-        return values
-    (tracks := tracks.copy())[rows] = values
-    return tracks
 
 
 def _finding(window: Window, row: list[float]) -> tuple[Box, float]:

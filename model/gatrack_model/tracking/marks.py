@@ -16,6 +16,7 @@ from gatrack_model.tracking.crops import Window
 _ZOOM_STEP = 2.5
 _MIN_VIEW_SIDE = 64
 _CLICK_REACH_CELLS = 3
+_MIN_SHOWN_SHARE = 0.35
 
 
 class Click(NamedTuple):
@@ -40,6 +41,14 @@ class Mark:
     box: Box | None = None
     clicks: tuple[Click, ...] = ()
     mask: RunLengths | None = None
+    given: Box | None = None
+    """A caller's box before the frame's edge cut it."""
+
+    def uncut(self) -> "Mark":
+        """With the box as given, which tells the whole shape, unless little of it shows."""
+        if self.box and self.given and self.box.area >= _MIN_SHOWN_SHARE * self.given.area:
+            return replace(self, box=self.given)
+        return self
 
     def views(self, frame: FrameSize, crop_size: int) -> list[Window]:
         """For clicks, which have no size: a window on the whole frame, and closer ones."""

@@ -10,8 +10,10 @@ import numpy as np
 
 from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
+from gatrack_model.tracking import motion
 from gatrack_model.tracking.crops import Window, search_side
-from gatrack_model.tracking.frame_tracker import MIN_TARGET_SIDE, Array, FrameTracker, Plan, Search
+from gatrack_model.tracking.frame_tracker import MIN_TARGET_SIDE, FrameTracker, Search
+from gatrack_model.tracking.values import Array, Plan
 
 TEMPLATE_SIZE = 127
 # A padded copy of a wider window could take gigabytes. Sampling it in place differs by rounding.
@@ -65,15 +67,17 @@ class PixelWindow(Window):
 class PublishedTracker(FrameTracker):
     """Their networks blend the size themselves, so a search's box is taken as it is."""
 
-    _searches_per_frame = 1
-
     def reduction(self, plan: Plan) -> int:
         return 1
 
-    def _predict(self, known: Array) -> Search:
+    def _predict(self, known: Array, turn: int) -> Search:
         boxes, ones = known["box"], np.ones(len(known))
         sides = search_side(boxes[:, 2], boxes[:, 3]) * self.model.crop_size / (2 * TEMPLATE_SIZE)
-        return Search(boxes[:, :2] + boxes[:, 2:] / 2, sides, 0 * ones, ones)
+        sides = sides[:, None].repeat(2, 1)
+        return Search(motion.centers(known), sides, boxes[:, 2:], 0 * ones, ones, 0 * ones)
+
+    def _confirm(self, known: Array, search: Search, seen: Array) -> None:
+        return None
 
     def _decide(self, known: Array, search: Search, seen: Array) -> Array:
         centers = np.clip(seen[:, :2], 0, self._far_corner)
@@ -98,7 +102,7 @@ class PublishedTracker(FrameTracker):
         return track
 
     def _windows(self, known: Array, search: Search) -> list[Window]:
-        columns = search.centers.tolist(), search.sides.tolist(), known["padding"].tolist()
+        columns = search.centers.tolist(), search.sides[:, 0].tolist(), known["padding"].tolist()
         return [
             self._on_pixels(Point(*center), side, self.model.crop_size, tuple(padding))
             for center, side, padding in zip(*columns, strict=True)

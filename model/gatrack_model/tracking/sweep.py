@@ -3,26 +3,33 @@
 import math
 
 from gatrack.geometry import FrameSize, Point
-from gatrack_model.formats.thresholds import SearchThresholds
+from gatrack_model.formats.thresholds import FastThresholds, SearchThresholds
+
+
+def searches(unseen: int, limits: FastThresholds) -> int:
+    """How many a frame gets. The longer a target is gone, the less likely it is to come back."""
+    if unseen <= limits.eager_frames:
+        return limits.searches_per_frame
+    return 1 if unseen <= 5 * limits.eager_frames else unseen % 2
 
 
 def window(
-    home: Point, usual_side: float, misses: int, frame: FrameSize, limits: SearchThresholds
-) -> tuple[Point | None, float]:
-    """The centre of the next window, which is None for `home`, and its side."""
+    home: Point, usual: list[float], misses: int, frame: FrameSize, limits: SearchThresholds
+) -> tuple[Point | None, list[float]]:
+    """The centre of the next window, which is None for `home`, and its width and height."""
     widening = 1 + (limits.lost_widening - 1) * min(misses / limits.widening_searches, 1)
-    side = min(usual_side * widening, max(usual_side, *frame))
+    sides = [min(side * widening, max(side, *frame)) for side in usual]
     turns = misses - 1 - limits.widening_searches
     returns, sweeps = divmod(max(turns, 0), limits.sweeps_per_return + 1)
-    pitch = side * limits.sweep_pitch
-    columns, rows = math.ceil(frame.width / pitch), math.ceil(frame.height / pitch)
+    pitches = (side * limits.sweep_pitch for side in sides)
+    columns, rows = (math.ceil(whole / pitch) for whole, pitch in zip(frame, pitches, strict=True))
     if not sweeps or columns * rows == 1:
-        return None, side
+        return None, sides
     turn = returns * limits.sweeps_per_return + sweeps - 1
     width, height = frame.width / columns, frame.height / rows
     column, row = min(int(home.x / width), columns - 1), min(int(home.y / height), rows - 1)
     column, row = _nth_nearest_cell(column, row, columns, rows, turn % (columns * rows))
-    return Point((column + 0.5) * width, (row + 0.5) * height), side
+    return Point((column + 0.5) * width, (row + 0.5) * height), sides
 
 
 def _nth_nearest_cell(column: int, row: int, columns: int, rows: int, n: int) -> tuple[int, int]:

@@ -1,6 +1,9 @@
 """How `fast` is trained."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,31 +11,45 @@ from torch import Tensor
 from gatrack_model.networks.fast.ablations import build_fast
 from gatrack_model.networks.fast.backbone import FIRST_STRIDE_16_STAGE
 from gatrack_model.networks.fast.network import FastNetwork
+from gatrack_model.training import rollout
+from gatrack_model.training.clips import FRAMES, ClipBatches, Clips
 from gatrack_model.training.distributed import World
-from gatrack_model.training.objective import loss_and_overlap, predict
+from gatrack_model.training.objective import FIGURES
 from gatrack_model.training.pretrained import load_imagenet, standardise_features
 from gatrack_model.training.recipe import FastRecipe
-from gatrack_model.training.sampler import Batch, Batches
-from gatrack_model.training.task import TrainingTask
+from gatrack_model.training.repertoire import read_sources
+from gatrack_model.training.rollout import Belief, Sight, frame_of
+from gatrack_model.training.stock import Stock
+from gatrack_model.training.task import TrainingTask, to_device
+from gatrack_model.training.tracks import fingerprint
 
 
 class FastTask(TrainingTask):
     max_gradient = 5.0
-    figure_names = ("IoU", "with corners")
+    figure_names = FIGURES
     network: FastNetwork
+    batches: ClipBatches
 
     def __init__(self, recipe: FastRecipe, cache: Path, world: World) -> None:
         super().__init__()
         self._recipe = recipe
         self.network = build_fast(recipe.network)
-        self.batches = Batches(recipe, cache, world)
-        self.fingerprint = self.batches.fingerprint
+        sources = read_sources(recipe, cache)
+        self.batches = ClipBatches(recipe, sources, world)
+        self.fingerprint = sum(fingerprint(source.subjects) for source in sources)
+        self._stocks: dict[int, Stock] = {}
+        compiled: Callable[..., Any] = partial(
+            torch.compile, dynamic=False, disable=not recipe.compile
+        )
+        self._look, self._mark, self._search = map(
+            compiled, (rollout.look, rollout.mark, rollout.search)
+        )
 
     def initialise(self, device: torch.device) -> None:
         if self._recipe.backbone:
             load_imagenet(self.network.backbone, self._recipe.backbone)
-        crops = torch.cat([self.batches[step].crops[:, 0] for step in range(8)])
-        standardise_features(self.network, crops.to(device))
+        marks = (self._marks(to_device(self.batches[step], device)) for step in range(8))
+        standardise_features(self.network, torch.cat([sight.view.crops for sight in marks]))
 
     def optimisers(self) -> list[torch.optim.Optimizer]:
         """Muon for the head's inner matrices, AdamW for everything else that learns."""
@@ -59,7 +76,33 @@ class FastTask(TrainingTask):
         """Warm up over the first 2%, hold, then fall to zero over the last 70%."""
         return min(done / 0.02, 1, (1 - done) / 0.7)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        with torch.autocast(batch.crops.device.type, torch.bfloat16, self._recipe.bfloat16):
-            prediction = predict(self.network, batch)
-        return loss_and_overlap(prediction, self.network.positions)
+    def forward(self, clips: Clips) -> tuple[Tensor, Tensor]:
+        network, stock, counts = self.network, self._stock(clips), []
+        with torch.autocast(stock.texels.device.type, torch.bfloat16, self._recipe.bfloat16):
+            sight = self._marks(clips)
+            belief, (template, recent, losses) = sight.belief, self._mark(network, sight)
+            for frame in range(1, FRAMES):
+                scene, script = frame_of(clips.scene, frame), frame_of(clips.script, frame)
+                sight = self._look(stock, scene, script, belief)
+                recent, belief, loss, count = self._search(network, template, recent, sight, script)
+                losses = losses + loss
+                counts.append(count)
+        readable = stock.readable[clips.scene.sightings] | (clips.scene.opacity == 0)
+        parts, wholes = torch.cat(counts).sum(0).T
+        return (losses * readable.all(2).all(0)).mean() / (FRAMES - 1), parts / wholes
+
+    def _marks(self, clips: Clips) -> Sight:
+        scene, script = frame_of(clips.scene, 0), frame_of(clips.script, 0)
+        script = script._replace(shake=0 * script.shake, widening=torch.ones_like(script.widening))
+        belief = Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
+        sight: Sight = self._look(
+            self._stock(clips), scene, script, Belief(*map(torch.clone, belief))
+        )
+        return sight
+
+    def _stock(self, clips: Clips) -> Stock:
+        if (round := int(clips.round)) not in self._stocks:
+            self._stocks.clear()  # Two would not fit.
+            sightings = self.batches.repertoire(round).sightings
+            self._stocks[round] = Stock.load(sightings, clips.round.device)
+        return self._stocks[round]

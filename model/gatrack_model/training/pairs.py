@@ -17,7 +17,7 @@ from gatrack_model.tracking.crops import search_side, warp
 from gatrack_model.tracking.published import TEMPLATE_SIZE
 from gatrack_model.training.distributed import SINGLE_PROCESS, World
 from gatrack_model.training.recipe import PaperRecipe
-from gatrack_model.training.scenes import pick
+from gatrack_model.training.shots import pick
 from gatrack_model.training.sources import read_stills, read_tracks, readable
 from gatrack_model.training.tracks import Sighting, Track, fingerprint
 
@@ -101,8 +101,8 @@ def _crop(
     image, box = read_image(seen.image), seen.box
     zoom = 2 * TEMPLATE_SIZE / search_side(*box[2:]) / (1 + jitter.scale * rng.uniform(-1, 1, 2))
     center = size / 2 + jitter.shift_px * rng.uniform(-1, 1, 2)
-    matrix = np.column_stack([np.diag(zoom), center - zoom * box.center])
-    crop: cv2.typing.MatLike = warp(image, matrix, size, tuple(map(int, cv2.mean(image)[:3])))
+    origin, padding = center - zoom * box.center, tuple(map(int, cv2.mean(image)[:3]))
+    crop: cv2.typing.MatLike = warp(image, zoom.tolist(), origin.tolist(), size, padding)
     if rng.random() < jitter.blurred_share:
         length = 2 * int(rng.integers(2, 23)) + 1
         crop = cv2.blur(crop, pick(rng, [(1, length), (length, 1)]))

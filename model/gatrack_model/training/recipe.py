@@ -39,14 +39,15 @@ class StillsSource(_Table):
 
 class SequencesSource(_Table):
     folder: Path
-    format: Literal["folders", "imagenet-vid", "imagenet-det", "crops"] = "folders"
+    format: Literal["folders", "imagenet-vid", "imagenet-det", "crops", "outlines"] = "folders"
     annotations: Path | None = None
     """For the formats whose labels lie apart from their pictures."""
     names: Path | None = None
     """A text file of the sequences to use."""
     frame_range: NonNegativeInt = 100
     """How far apart the frames of a paper's pair may be."""
-    share: PositiveFloat = 1
+    share: NonNegativeFloat = 1
+    paste_share: NonNegativeFloat = 0
     exclude: tuple[str, ...] = ()
     """Sequences kept out of training, for choosing tracking parameters."""
 
@@ -54,8 +55,14 @@ class SequencesSource(_Table):
     def _fits_its_format(self) -> Self:
         if (self.annotations is None) != (self.format == "folders"):
             raise ValueError('give annotations with every format but "folders", and only then')
-        if (self.names or self.exclude) and self.format != "folders":
-            raise ValueError('names and exclude go with the format "folders" only')
+        if not self.share + self.paste_share:
+            raise ValueError("give a share above 0")
+        if self.names and self.format != "folders":
+            raise ValueError('names goes with the format "folders" only')
+        if self.exclude and self.format not in ("folders", "outlines"):
+            raise ValueError('exclude goes with the formats "folders" and "outlines" only')
+        if self.paste_share and self.format != "outlines":
+            raise ValueError('paste_share needs polygons, which only the format "outlines" has')
         return self
 
 
@@ -85,6 +92,10 @@ class FastRecipe(_Recipe):
     weight_decay: NonNegativeFloat = 0.05
     backbone: str = "timm/mobilenetv3_large_100.ra_in1k"
     """A Hugging Face name or a file; empty for random weights."""
+    resident_sightings: PositiveInt = 4000
+    """How many boxes have their pictures on the device at once, at up to 1.2 MB each."""
+    compile: bool = False
+    """Faster steps, after some minutes with a C++ compiler."""
 
 
 class PaperRecipe(_Recipe):
@@ -101,7 +112,7 @@ class PaperRecipe(_Recipe):
 
     @model_validator(mode="after")
     def _pastes_nothing(self) -> Self:
-        if any(source.paste_share for source in self.stills):
+        if any(s.paste_share for s in self.stills) or any(s.paste_share for s in self.sequences):
             raise ValueError("paste_share is for the family fast only")
         return self
 

@@ -1,7 +1,9 @@
 """Indexes of the training data. Pictures stay on disk until they are drawn."""
 
+import functools
 import json
 import logging
+import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,16 +11,15 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from gatrack.errors import DatasetError, VideoError
 from gatrack.geometry import Box
-from gatrack.video import list_images
-from gatrack_model.datasets import Sequence, find_sequences
+from gatrack.video import list_images, open_video
+from gatrack_model.datasets import find_sequences
 from gatrack_model.formats.files import replacing
 from gatrack_model.training import datasets
 from gatrack_model.training.recipe import SequencesSource, StillsSource
-from gatrack_model.training.tracks import Sighting, Track
+from gatrack_model.training.tracks import Polygons, Sighting, Track
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ T = TypeVar("T")
 _MOST_UNREADABLE_IN_A_ROW = 10
 # A smaller object in a photo is too blurred and too loosely boxed to learn from.
 _MIN_STILL_SIZE = 14
-_READERS = {
+_READERS: dict[str, Callable[[Path, Path], Iterator[Track]]] = {
     "imagenet-vid": datasets.read_imagenet_vid,
     "imagenet-det": datasets.read_imagenet_det,
     "crops": datasets.read_crops,
@@ -48,12 +49,13 @@ def read_stills(source: StillsSource, with_polygons: bool = True) -> list[Sighti
     try:
         labels = json.loads(source.annotations.read_bytes())
         files = {image["id"]: source.images / image["file_name"] for image in labels["images"]}
+        names = {each["id"]: each["name"] for each in labels.get("categories", ())}
         sightings = [
             Sighting(
                 files[label["image_id"]],
                 Box(*label["bbox"]),
                 _polygons(label.get("segmentation")) if with_polygons else (),
-                label.get("category_id", 0),
+                str(names.get(category := label.get("category_id"), category)),
             )
             for label in labels["annotations"]
             if not label.get("iscrowd") and min(label["bbox"][2:]) >= 4
@@ -69,7 +71,7 @@ def read_stills(source: StillsSource, with_polygons: bool = True) -> list[Sighti
     return sightings
 
 
-def _polygons(segmentation: object) -> tuple[NDArray[np.float32], ...]:
+def _polygons(segmentation: object) -> Polygons:
     if not isinstance(segmentation, list):  # Absent, or run-length encoded.
         return ()
     return tuple(np.array(p, np.float32).reshape(-1, 2) for p in segmentation if len(p) >= 6)
@@ -80,7 +82,10 @@ def read_tracks(source: SequencesSource, cache: Path) -> list[Track]:
     logger.info("reading %s", source.annotations or source.folder)
     if source.annotations is None:
         return list(_read_folders(source, cache))
-    tracks = list(_READERS[source.format](source.annotations, source.folder))
+    readers = _READERS | {
+        "outlines": functools.partial(_read_outlines, cache=cache, exclude=source.exclude)
+    }
+    tracks = list(readers[source.format](source.annotations, source.folder))
     if not tracks:
         raise DatasetError(f"{source.annotations} holds no boxes in the format {source.format}")
     _check_images({track[0].image for track in tracks}, source.annotations)
@@ -103,7 +108,7 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
     for sequence in sequences:
         if sequence.name in source.exclude:
             continue
-        images = sequence.images() or list_images(_unpack(sequence, cache))
+        images = sequence.images() or list_images(_unpack(sequence.footage, sequence.name, cache))
         if len(images) != len(sequence.boxes):
             raise DatasetError(
                 f"{sequence.footage} has {len(images)} images for {len(sequence.boxes)} boxes"
@@ -114,17 +119,43 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
         yield Track(images[0].parent, rows)
 
 
-def _unpack(sequence: Sequence, cache: Path) -> Path:
-    with sequence.footage.open("rb") as video:  # A video that is replaced needs new frames.
-        version = f"{zlib.crc32(video.read(1 << 20)):x}-{sequence.footage.stat().st_size}"
-    folder = cache / f"{sequence.name}-{version}"
+def _read_outlines(
+    annotations: Path, folder: Path, cache: Path, exclude: tuple[str, ...]
+) -> Iterator[Track]:
+    """What scripts/label_videos.py writes, compressed with xz. Its points are pixels' indexes."""
+    listing = functools.cache(list_images)
+    try:
+        lines = [
+            json.loads(line) for line in lzma.decompress(annotations.read_bytes()).splitlines()
+        ]
+        for line in lines:
+            video = folder / line["video"]
+            if not line["objects"] or set(exclude) & {video.stem, video.parent.name}:
+                continue
+            images = listing(video if video.is_dir() else _unpack(video, video.stem, cache))
+            for each in line["objects"]:
+                polygons = [tuple(p + 0.5 for p in _polygons(seen)) for seen in each["outlines"]]
+                points = map(np.concatenate, polygons)
+                boxes = (Box.from_xyxy(*p.min(0) - 0.5, *p.max(0) + 0.5) for p in points)
+                rows = [(n, images[n].name, b) for n, b in zip(line["frames"], boxes, strict=False)]
+                yield Track(images[0].parent, rows, polygons, each["category"])
+    except OSError as error:
+        raise DatasetError(f"cannot read {error.filename}: {error.strerror}") from error
+    except (lzma.LZMAError, LookupError, TypeError, ValueError) as error:
+        raise DatasetError(f"{annotations} is not in the format outlines: {error!r}") from error
+
+
+def _unpack(video: Path, name: str, cache: Path) -> Path:
+    with video.open("rb") as file:  # A video that is replaced needs new frames.
+        version = f"{zlib.crc32(file.read(1 << 20)):x}-{video.stat().st_size}"
+    folder = cache / f"{name}-{version}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         try:
             with replacing(folder) as draft:
                 draft.mkdir()
-                for index, frame in enumerate(sequence.frames()):
-                    _, jpeg = cv2.imencode(".jpg", frame, (cv2.IMWRITE_JPEG_QUALITY, 92))
+                for index, frame in enumerate(open_video(str(video)).frames):
+                    _, jpeg = cv2.imencode(".jpg", frame.pixels, (cv2.IMWRITE_JPEG_QUALITY, 92))
                     (draft / f"{index}.jpg").write_bytes(jpeg.tobytes())
         except OSError:
             if not folder.exists():  # If it does, another rank has been quicker.

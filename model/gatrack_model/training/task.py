@@ -8,6 +8,13 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 
+def to_device(batch: Any, device: torch.device) -> Any:
+    """A tensor, or named tuples of them."""
+    if isinstance(batch, Tensor):
+        return batch.to(device)
+    return batch._make(to_device(part, device) for part in batch)
+
+
 class TrainingTask(nn.Module, ABC):
     """A network with its data, loss and schedule. It is a module so that DDP can wrap the loss."""
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from gatrack.geometry import Box
 
+_MIN_PASTED_SIZE = 28
+
+Polygons = tuple[NDArray[np.float32], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
@@ -18,12 +22,16 @@ class Sighting:
 
     image: Path
     box: Box
-    polygons: tuple[NDArray[np.float32], ...] = ()
-    category: int = 0
+    polygons: Polygons = ()
+    category: str = ""
 
     @property
     def size(self) -> float:
         return math.sqrt(self.box.area)
+
+    @property
+    def can_paste(self) -> bool:
+        return bool(self.polygons) and self.size >= _MIN_PASTED_SIZE
 
     def labels(self) -> bytes:
         return f"{self.image.name} {self.box}".encode()
@@ -32,19 +40,29 @@ class Sighting:
 class Track:
     """The sightings of one object. They are arrays, since a dataset has millions."""
 
-    __slots__ = ("_boxes", "_files", "_folder", "_frames")
+    __slots__ = ("_boxes", "_category", "_files", "_folder", "_frames", "_polygons")
 
-    def __init__(self, folder: Path, rows: Iterable[tuple[int, str, Box]]) -> None:
-        """One or more rows of a frame's number, its file in `folder`, and the box."""
+    def __init__(
+        self,
+        folder: Path,
+        rows: Iterable[tuple[int, str, Box]],
+        polygons: Sequence[Polygons] = (),
+        category: str = "",
+    ) -> None:
+        """One or more rows of a frame's number, its file in `folder`, and the box.
+
+        Any `polygons` are those of each frame, in order of time.
+        """
         frames, files, boxes = zip(*sorted(rows), strict=True)
-        self._folder = folder
+        self._folder, self._polygons, self._category = folder, polygons, category
         self._frames, self._files, self._boxes = np.array(frames), np.array(files), np.array(boxes)
 
     def __len__(self) -> int:
         return len(self._frames)
 
     def __getitem__(self, index: int) -> Sighting:
-        return Sighting(self._folder / self._files[index], Box(*self._boxes[index].tolist()))
+        image, box = self._folder / self._files[index], Box(*self._boxes[index].tolist())
+        return Sighting(image, box, self._polygons[index] if self._polygons else (), self._category)
 
     def labels(self) -> bytes:
         return self._folder.name.encode() + self._frames.tobytes() + self._boxes.tobytes()

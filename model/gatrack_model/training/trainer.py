@@ -21,7 +21,7 @@ from gatrack_model.networks.building import load_weights, weights_of
 from gatrack_model.training.distributed import SINGLE_PROCESS, World
 from gatrack_model.training.fast_task import FastTask
 from gatrack_model.training.recipe import CgacdRecipe, FastRecipe, Recipe, parse_recipe
-from gatrack_model.training.task import TrainingTask
+from gatrack_model.training.task import TrainingTask, to_device
 
 logger = logging.getLogger(__name__)
 
@@ -68,9 +68,16 @@ class Trainer:
             remove_drafts(self._checkpoint)
 
     def run(
-        self, workers: int = 0, until_step: int | None = None, save_every_s: float = 60
+        self,
+        workers: int = 0,
+        until_step: int | None = None,
+        save_every_s: float = 60,
+        deadline_s: float | None = None,
     ) -> None:
-        """Train to the recipe's end, or to `until_step`. `workers` processes draw the batches."""
+        """Train to the recipe's end, to `until_step`, or until `time.monotonic` is `deadline_s`.
+
+        `workers` processes draw the batches.
+        """
         total, names = self._recipe.steps, ("loss", *self.task.figure_names)
         steps = range(self.step, min(until_step or total, total))
         loader = DataLoader(self.task.batches, None, sampler=steps, num_workers=workers)
@@ -80,7 +87,7 @@ class Trainer:
         quiet = not self._world.is_main
         with tqdm(total=total, initial=self.step, unit="step", mininterval=2, disable=quiet) as bar:
             for count, drawn in enumerate(loader, 1):
-                figures = self._descend(drawn._make(part.to(self._device) for part in drawn))
+                figures = self._descend(to_device(drawn, self._device))
                 recent.lerp_(figures.where(figures.isfinite(), recent), max(1 / count, 0.01))
                 shown = map("{} {:.3f}".format, names, recent.tolist())
                 bar.set_postfix_str(", ".join(shown), refresh=False)
@@ -88,6 +95,9 @@ class Trainer:
                 if time.monotonic() - saved_at >= save_every_s:
                     self._save()
                     saved_at = time.monotonic()
+                # Rank 0's clock decides, or one would wait for another that has stopped.
+                if deadline_s and self._world.broadcast(time.monotonic() >= deadline_s):
+                    break
         self._save()
 
     def write_model(self) -> Path:

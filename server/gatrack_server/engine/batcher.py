@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from gatrack_model.backends.backend import Backend, joined, part
-from gatrack_model.tracking.frame_tracker import Found, Job, Start, Step
+from gatrack_model.tracking.values import Found, Job, Start, Step
 
 T = TypeVar("T")
 Observer = Callable[[Start | Step, float, float], None]

@@ -13,7 +13,8 @@ from gatrack_model.backends.backend import MEGABYTE, Backend, DeviceLostError
 from gatrack_model.catalog import new_tracker
 from gatrack_model.decoding import Picture, decode, stored_size
 from gatrack_model.tracking.crops import Window
-from gatrack_model.tracking.frame_tracker import FrameTracker, Job, Plan, Update
+from gatrack_model.tracking.frame_tracker import FrameTracker
+from gatrack_model.tracking.values import Job, Plan, Update
 from gatrack_server.engine.batcher import Batcher
 from gatrack_server.engine.capacity import Load, MemoryBudget
 from gatrack_server.runtime.metrics import Metrics

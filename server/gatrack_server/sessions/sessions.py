@@ -21,7 +21,8 @@ from gatrack.errors import (
 from gatrack.geometry import FrameSize
 from gatrack_model.backends.backend import MEGABYTE, Backend, Parked, Slots, parked
 from gatrack_model.catalog import new_tracker
-from gatrack_model.tracking.frame_tracker import Array, FrameTracker, Nodes, Update
+from gatrack_model.tracking.frame_tracker import FrameTracker
+from gatrack_model.tracking.values import Array, Nodes, Update
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
 

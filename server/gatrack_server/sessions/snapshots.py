@@ -13,11 +13,13 @@ from safetensors.numpy import save
 
 from gatrack.errors import SessionIncompatibleError
 from gatrack.geometry import FrameSize
-from gatrack_model.tracking.frame_tracker import TRACK, Array, Model
+from gatrack_model.formats.nodes import EARLIER_SHAPES, upgraded
+from gatrack_model.tracking.motion import FIRST_SPREAD
+from gatrack_model.tracking.values import TRACK, Array, Model
 from gatrack_server.sessions.sessions import Record, Snapshot
 from gatrack_server.transport.messages import dump_answer, load_answer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The library's own reader for NumPy knows no bfloat16.
 _TYPES = {
     "F32": np.float32,
@@ -27,7 +29,18 @@ _TYPES = {
     "U8": np.uint8,
     "BOOL": np.bool_,
 }
-_STORED_FIELDS = ("box", "score", "lost", "misses", "move")
+_STORED_FIELDS = (
+    "box",
+    "score",
+    "lost",
+    "misses",
+    "move",
+    "padding",
+    "velocity",
+    "spread",
+    "unseen",
+    "age",
+)
 
 
 class Codec:
@@ -40,6 +53,7 @@ class Codec:
             "digest": model.digest,
             "shapes": shapes,
         }
+        self._is_fast = model.family == "fast"
         self.origin = json.dumps(self._origin)
         """Small enough to be checked before a snapshot is fetched."""
 
@@ -50,7 +64,8 @@ class Codec:
                 f"the session's snapshot has format version {version}, and this server reads "
                 f"up to version {FORMAT_VERSION}; upgrade it"
             )
-        if (theirs["digest"], theirs["shapes"]) != (ours["digest"], ours["shapes"]):
+        shapes = (ours["shapes"], EARLIER_SHAPES) if self._is_fast else (ours["shapes"],)
+        if theirs["digest"] != ours["digest"] or theirs["shapes"] not in shapes:
             raise SessionIncompatibleError(
                 f"the session belongs to the model {theirs['model']} ({theirs['digest']:.12}), and "
                 f"this server runs {ours['model']} ({ours['digest']:.12}); start a new session"
@@ -63,7 +78,8 @@ class Codec:
             "size": record.size,
             "masks": record.masks,
             "motions": {
-                name: {field: track[field].tolist() for field in (*_STORED_FIELDS, "padding")}
+                name: {field: track[field].tolist() for field in _STORED_FIELDS}
+                | {"companions": sorted(track["companions"])}
                 for name, track in zip(nodes, tracks, strict=True)
             },
             "frames_applied": record.frames_applied,
@@ -94,21 +110,32 @@ class Codec:
                 fields["sequence"],
                 tuple(unacknowledged),
             )
-            shapes = self._origin["shapes"].items()
+            shapes = json.loads(fields["origin"])["shapes"]
             # A tensor of another shape would fail every batch that it joined.
             nodes = {
-                name: {part: tensors[f"{index}.{part}"].reshape(shape) for part, shape in shapes}
+                name: {part: tensors[f"{index}.{part}"].reshape(shapes[part]) for part in shapes}
                 for index, name in enumerate(fields["motions"])
             }
-            return Snapshot(record, _tracks(list(fields["motions"].values())), nodes)
+            if shapes != self._origin["shapes"]:
+                nodes = {name: upgraded(each) for name, each in nodes.items()}
+            return Snapshot(record, _tracks(fields["motions"]), nodes)
         except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise SessionIncompatibleError("the session's snapshot is damaged") from error
 
 
-def _tracks(motions: list[dict[str, Any]]) -> Array:
+def _tracks(motions: dict[str, dict[str, Any]]) -> Array:
     tracks = np.zeros(len(motions), TRACK)
-    for track, motion in zip(tracks, motions, strict=True):
-        for field in _STORED_FIELDS:
-            track[field] = motion[field]
-        track["padding"] = motion["padding"] or 0
+    # Version 1 does not say which marks overlapped, so its targets all stay independent.
+    everyone = frozenset(motions)
+    for track, motion in zip(tracks, motions.values(), strict=True):
+        added = {
+            "velocity": motion["move"],
+            "spread": FIRST_SPREAD,
+            "age": 0,
+            "unseen": motion["misses"],
+        }
+        stored = added | motion | {"padding": motion["padding"] or 0}
+        stored["companions"] = frozenset(motion.get("companions", everyone))
+        for field in *_STORED_FIELDS, "companions":
+            track[field] = stored[field]
     return tracks

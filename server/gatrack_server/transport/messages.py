@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
-from gatrack import Box, MoveTarget, Point, Points, RemoveTarget, RunLengths, ServerInfo, SetTarget
+from gatrack import MoveTarget, Point, Points, RemoveTarget, RunLengths, ServerInfo, SetTarget
 from gatrack._frames import Edit, RawImage
 from gatrack.errors import GatrackError, InvalidBoxError, InvalidFrameError, InvalidInputError
 from gatrack.geometry import FrameSize
 from gatrack.v1 import tracker_pb2 as pb
-from gatrack.v1.results import to_result
+from gatrack.v1.results import to_box, to_result
 from gatrack.v1.status import code_of, error_from_frame
 from gatrack_model.tracking.edits import check_sizes
 from gatrack_server.engine.engine import MAX_SEQUENCE, Frame
@@ -44,7 +44,7 @@ def to_first_frame(request: pb.StartSessionRequest, settings: Settings) -> Frame
         return frame
     if any(isinstance(edit, SetTarget) and edit.id == "0" for edit in frame.edits):
         raise InvalidInputError("target '0' is marked both by `box` and by a `set` edit; give one")
-    return frame._replace(edits=[SetTarget("0", _to_box(request.box)), *frame.edits])
+    return frame._replace(edits=[SetTarget("0", to_box(request.box)), *frame.edits])
 
 
 def unapplied(message: pb.Frame, error: GatrackError | None) -> Answer:
@@ -69,9 +69,10 @@ def fill_answer(message: pb.FrameAnswer, answer: Answer) -> pb.FrameAnswer:
         for name, target in outcome.items():
             state = pb.TARGET_STATE_TRACKING if target.box else pb.TARGET_STATE_LOST
             entry = add(target_id=name, state=state, score=target.score)
-            if target.box:
-                box = entry.box
-                box.x, box.y, box.width, box.height = target.box
+            entry.velocity.x, entry.velocity.y = target.velocity
+            if known := target.box or target.expected_box:
+                box = entry.box if target.box else entry.expected_box
+                box.x, box.y, box.width, box.height = known
             if mask := target.run_lengths:
                 entry.mask.CopyFrom(
                     pb.Mask(width=mask.width, height=mask.height, counts=mask.counts)
@@ -163,17 +164,13 @@ def _to_edit(edit: pb.Edit) -> Edit:
     if not edit.HasField("set"):
         raise InvalidInputError(f"the edit of target {name[:128]!r} is not a set, move or remove")
     if mark.HasField("box"):
-        return SetTarget(name, _to_box(mark.box))
+        return SetTarget(name, to_box(mark.box))
     if mark.HasField("points"):
         both = mark.points.positive, mark.points.negative
         return SetTarget(name, Points(*([_to_point(p) for p in points] for points in both)))
     if mark.HasField("mask"):
         return SetTarget(name, RunLengths(mark.mask.width, mark.mask.height, (*mark.mask.counts,)))
     raise InvalidBoxError(f"target {name[:128]!r}: it has no box, points or mask")
-
-
-def _to_box(box: pb.Box) -> Box:
-    return Box(box.x, box.y, box.width, box.height)
 
 
 def _to_point(point: pb.Point) -> Point:

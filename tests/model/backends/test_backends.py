@@ -3,7 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,13 +20,11 @@ from gatrack_model.backends.backend import DeviceLostError, SlotPool, joined, pa
 from gatrack_model.backends.onnx_runtime import GRAPHS
 from gatrack_model.backends.pytorch import TorchBackend, padded_sizes
 from gatrack_model.catalog import ModelSource, find_model
-from gatrack_model.formats.thresholds import SearchThresholds
+from gatrack_model.formats import nodes
 from gatrack_model.networks.building import load_network
-from gatrack_model.networks.fast import state
-from gatrack_model.networks.fast.identity import Identity
 from gatrack_model.networks.fast.model import FastModel
 from gatrack_model.networks.fast.network import Recent, Template
-from gatrack_model.tracking.frame_tracker import Prior
+from gatrack_model.tracking.values import Prior
 from tracking import on_gpu, opened, started
 
 SLOTS = {str(slot): slot for slot in range(5)}
@@ -47,6 +45,8 @@ def prepared(file, clip, kind, **options):
     backend = backend_of(file, kind, **options)
     driven = started(backend, ([clip.ball[0], clip.fish[0]] * 3)[:5], clip.frames[0])
     steps = [part(next(driven.job(clip.frames[1 + n])), slice(n, n + 1)) for n in range(5)]
+    for step in steps:
+        step.priors[:, Prior._fields.index("adapting")] = 1
     return backend, steps
 
 
@@ -143,13 +143,13 @@ def test_a_whole_track_follows_the_target(model_file, clip, kind, options, toler
 def test_the_cpu_runtime_agrees_with_the_pytorch_network_that_cuda_runs(model_file, clip, changed):
     """If this fails after a change to the network or its steps, run scripts/export_graphs.py."""
     rng, outputs, limits = np.random.default_rng(0), [], model_file.thresholds
-    own = {field.name for field in fields(limits)} - {f.name for f in fields(SearchThresholds)}
-    own |= {"colour_rate", "return_likeness_from", "return_likeness_to"}
+    own = {"adapt_above", "brightness", "identity_rate"}
     named = json.loads((GRAPHS / "constants.json").read_text())["step"]
     assert {name.removeprefix("thresholds.") for name in named if "thresholds." in name} == own
     if changed:
         limits = replace(limits, **{name: 0.8 * getattr(limits, name) for name in own})
-    priors = [Prior(*rng.uniform(20, 170, 4), n % 2, n % 3 > 0, 0, 0, 9, 9, 1) for n in range(15)]
+    flags = ((n % 2, n % 3 > 0, 0, 0, 9, 9, 1, 3 * n, n % 4 > 0) for n in range(15))
+    priors = [Prior(*rng.uniform(20, 110, 4), *rest) for rest in flags]
     for kind in "onnx", "cpu":
         backend, steps = prepared(replace(model_file, thresholds=limits), clip, kind)
         # Seen in the wrong crop, a target has many weak candidates, among which the prior decides.
@@ -247,8 +247,8 @@ def test_the_driver_and_pytorch_agree_on_whether_there_is_a_gpu():
 
 
 def test_the_layouts_name_the_parts_in_the_order_that_they_are_packed():
-    assert tuple(state.TEMPLATE) == Template._fields
-    assert tuple(state.EXPERIENCE) == Recent._fields + Identity._fields
+    assert tuple(nodes.TEMPLATE) == Template._fields
+    assert tuple(nodes.EXPERIENCE) == Recent._fields
 
 
 def test_half_precision_keeps_the_boxes(model_file, clip, alone_on_cpu):

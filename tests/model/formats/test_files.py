@@ -31,7 +31,7 @@ def test_the_shipped_model_is_small_and_names_no_local_paths(model_file):
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-99_999] + bytes([data[-99_999] ^ 1]) + data[-99_998:], "checksum"),
-        (lambda data: data.replace(b'version\\": 4', b'version\\": 7'), "format version 7"),
+        (lambda data: data.replace(b'version\\": 5', b'version\\": 7'), "format version 7"),
     ],
 )
 def test_a_damaged_model_file_is_refused(model_file, tmp_path, damage, words):
@@ -64,15 +64,13 @@ def test_a_file_s_thresholds_rule_its_tracking(model_file, clip, tmp_path):
         with gatrack.LocalClient(path) as client:
             return client.start_session(clip.frames[0], clip.ball[0]).update(clip.frames[1]).state
 
-    # Only a wide search can then save the target, and the graph caps its score by its colours.
-    assert state(lose_below=1) == "tracking"
-    assert state(lose_below=1, return_likeness_from=2, return_likeness_to=3) == "lost"
+    assert state() == "tracking"
+    assert state(lose_below=1, regain_nearby_above=1) == "lost"
     for changes, words in [
         ({"lose_below": "high"}, "lose_below is 'high'"),
-        ({"fading": float("nan")}, "fading is nan"),
+        ({"adapt_above": float("nan")}, "adapt_above is nan"),
         ({"searches_per_frame": 0.5}, "not a whole number"),
         ({"sweep_pitch": 0}, "must be above 0"),
-        ({"continuity_from": 0.95}, "must be below continuity_to"),
     ]:
         with pytest.raises(gatrack.ConfigurationError, match=words):
             state(**changes)
@@ -90,12 +88,12 @@ def test_a_stored_model_file_opens_and_tracks(clip, version, lose_below):
 
 
 def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip, tmp_path):
-    path = ROOT / "recipes" / "fast-base.safetensors"
+    path = ROOT / "tests" / "fixtures" / "model-v1.safetensors"
     file = files.read_model_file(str(path))
     assert file.format_version == 1
     loaded = load_network(file).state_dict()
     for name, weight in load_file(path).items():
-        if not name.startswith("onnx/"):
+        if not name.startswith(("onnx/", "positions")):
             np.testing.assert_array_equal(loaded[name], weight)
 
     def track():
@@ -106,7 +104,7 @@ def test_a_model_file_of_version_1_opens_whole_and_tracks(serve, clip, tmp_path)
     assert mean_iou(boxes, clip.ball[1:15]) > 0.75
     # For training, the parts that it lacks are drawn afresh, and must have no say.
     path = tmp_path / "filled.safetensors"
-    files.write_model_file(path, file.design, weights_of(load_network(file)), {})
+    files.write_model_file(path, file.design, weights_of(load_network(file)), {}, file.thresholds)
     assert mean_iou(track(), boxes) > 0.999
 
 

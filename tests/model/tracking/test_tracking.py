@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clips import DEV_DATA, mean_iou, without
-from gatrack import Box, Frame, MoveTarget, State
+from gatrack import Box, Frame, MoveTarget, Point, State
 from harness import gatrack_command
 
 FLOORS = {
@@ -69,6 +69,54 @@ def test_a_target_partly_outside_the_frame(served, clip):
     with served.client.start_session(frames[0], clip.ball[0]._replace(x=-20)) as session:
         assert session.first_result.box == truth[0]
         assert mean_iou([result.box for result in session.track(frames[1:])], truth[1:12]) > 0.6
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_target_marked_half_outside_gets_its_whole_box_once_it_is_in(served, clip, whole):
+    x, y, width, height = clip.ball[0]
+    lefts = [max(x + width // 2 - 4 * n, 0) for n in range(45)]
+    frames = [clip.frames[0][:, left : left + 150] for left in lefts]
+    mark = Box(x - lefts[0], y, width, height)
+    with served.client.start_session(
+        frames[0], mark if whole else mark.intersection(Box(0, 0, 150, 360))
+    ) as session:
+        *_, last = session.track(frames[1:])
+    assert last.box.iou(clip.ball[0]) > 0.75
+
+
+@pytest.mark.parametrize("size", [(200, 10), (400, 8), (8, 240)])
+def test_a_long_thin_target(served, clip, size):
+    truth = [Box(20 + 2 * n, 40 + n // 2, *size) for n in range(25)]
+    frames = [clip.frames[0].copy() for _ in truth]
+    for frame, (x, y, width, height) in zip(frames, truth, strict=True):
+        frame[y : y + height, x : x + width] = 20, 200, 230
+    with served.client.start_session(frames[0], truth[0]) as session:
+        assert mean_iou([result.box for result in session.track(frames[1:])], truth[1:]) > 0.6
+
+
+@pytest.mark.parametrize("zoom", [1 / 3, 3])
+def test_a_target_that_returns_nearer_or_further_away_is_found(served, clip, zoom):
+    def magnified(times):
+        matrix = cv2.getRotationMatrix2D(clip.fish[0].center, 0, times)
+        matrix[:, 2] += np.subtract((320, 180), clip.fish[0].center)
+        box = Box.from_center(Point(320, 180), *np.multiply(clip.fish[0][2:], times))
+        return cv2.warpAffine(
+            clip.frames[0], matrix, (640, 360), borderMode=cv2.BORDER_REPLICATE
+        ), box
+
+    (first, mark), (later, box) = magnified(1), magnified(zoom)
+    with served.client.start_session(first, mark) as session:
+        *_, last = session.track([0 * first] * 5 + [later] * 20)
+    assert last.box.iou(box) > 0.6
+
+
+@pytest.mark.parametrize("grey_first", [False, True])
+def test_a_target_is_found_after_a_switch_between_colour_and_grey(served, clip, grey_first):
+    greys = [cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) for frame in clip.frames[:12]]
+    before, after = (greys, clip.frames) if grey_first else (clip.frames, greys)
+    with served.client.start_session(before[0], clip.ball[0]) as session:
+        *_, last = session.track([*before[1:4], 0 * before[0], *after[5:12]])
+    assert last.box.iou(clip.ball[11]) > 0.7
 
 
 def test_a_target_of_four_pixels(served, clip):

@@ -1,4 +1,6 @@
 import json
+import lzma
+import time
 from pathlib import Path
 
 import cv2
@@ -9,13 +11,17 @@ import torch
 from gatrack.errors import ConfigurationError, DatasetError
 from gatrack_model.formats.model_file import read_model_file
 from gatrack_model.networks.building import load_network
-from gatrack_model.training import augment
-from gatrack_model.training.objective import loss_and_overlap, predict
+from gatrack_model.training import clips, rollout
+from gatrack_model.training.clips import FRAMES, ClipBatches
 from gatrack_model.training.recipe import parse_recipe, read_recipe
-from gatrack_model.training.sampler import Batches
+from gatrack_model.training.repertoire import read_sources
+from gatrack_model.training.rollout import Belief, frame_of
+from gatrack_model.training.stock import Stock
+from gatrack_model.training.task import to_device
 from gatrack_model.training.trainer import Trainer
 from harness import gatrack_command
 from tools import ROOT
+from videos import write_video
 
 CPU = torch.device("cpu")
 RECIPE = """
@@ -47,32 +53,91 @@ def recipe(clip, tmp_path, monkeypatch):
     return read_recipe(Path("tiny.toml"))
 
 
-@pytest.mark.parametrize("kind", ["share", "paste_share"])
-def test_labels_stay_on_the_object_through_augmentation(recipe, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(augment, "degrade", lambda rng, crop, *_: crop)
-    monkeypatch.setattr(Batches, "_obstruct", lambda self, rng, crop, box, index: box)
+def sights(recipe, folder, count, covered=False):
+    """Each frame of one batch, with its window on the subject. Nothing else is drawn."""
+    recipe = recipe.model_copy(update={"objects_per_step": count})
+    batches = ClipBatches(recipe, read_sources(recipe, folder))
+    scenes, scripts, _ = batches[0]
+    stock = Stock.load(batches.repertoire(0).sightings, CPU)
+    scenes.lighting[:], scenes.blur[:], scenes.opacity[..., 1::2] = torch.eye(3, 4), 0, 0
+    scenes.tints[:] = torch.tensor([[1.0], [0], [0]])
+    if covered:  # By the subject itself, at three times its size.
+        scenes.sightings[..., 3], scenes.opacity[..., 3] = scenes.sightings[..., 2], 1
+        scenes.from_world[:, :, 3] = scenes.from_world[:, :, 2] / 3
+    for frame in range(FRAMES):
+        script = frame_of(scripts, frame)
+        script = script._replace(steered=torch.ones_like(script.steered), cues=script.boxes)
+        unused = Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
+        yield script, rollout.look(stock, frame_of(scenes, frame), script, unused)
+
+
+def only_photos(recipe, kind):
     stills = recipe.stills[0].model_copy(update={"share": 0, "paste_share": 0} | {kind: 1})
-    batches = Batches(recipe.model_copy(update={"stills": (stills,), "sequences": ()}), tmp_path)
-    for step in range(20):
-        crops, boxes, _, presence, _ = (part[0] for part in batches[step])
-        for crop, (x, y, width, height), present in zip(crops, boxes, presence, strict=True):
-            if present:
-                top, left = max(0, int(y - height / 2)), max(0, int(x - width / 2))
-                inside = crop[top : int(y + height / 2), left : int(x + width / 2)]
-                assert min(width, height) > 8
-                assert (inside[..., 2] > 200).float().mean() > 0.2
+    return recipe.model_copy(update={"stills": (stills,), "sequences": ()})
 
 
-def test_a_view_labelled_absent_does_not_show_the_object(recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(augment, "degrade", lambda rng, crop, *_: crop)
-    monkeypatch.setattr(Batches, "_texture", lambda self, rng, crop, box: np.zeros_like(crop))
-    stills = recipe.stills[0].model_copy(update={"paste_share": 0})
-    update = {"stills": (stills,), "sequences": (), "objects_per_step": 100}
-    batch = Batches(recipe.model_copy(update=update), tmp_path)[3]
-    absent = batch.crops[~batch.present]
-    assert (~batch.present[:, 1]).any() and len(absent) > 25
-    # The whole triangle has about 1,500 pixels, and a tip may show past a round patch.
-    assert (absent[..., 2] > 200).sum((1, 2)).max() < 100
+@pytest.mark.parametrize("kind", ["share", "paste_share"])
+def test_boxes_and_masks_stay_on_the_object_through_a_clip(recipe, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(clips.shots, "cast", lambda *_: clips.shots._plain(0, kind != "share"))
+    checked = 0
+    for _, sight in sights(only_photos(recipe, kind), tmp_path, 12):
+        for crop, box, mask, clear in zip(
+            sight.view.crops, sight.truth.boxes, sight.truth.mask, sight.truth.clear, strict=True
+        ):
+            # Only the triangle is red, so a vacated picture must have none of it left.
+            red = crop[..., 2] - crop[..., 0] > 130
+            assert (red.view(8, 16, 8, 16).float().mean((1, 3)).flatten() - mask).abs().max() < 0.3
+            if clear == 1 and not (crop[..., 1] == 116).any():
+                rows, columns = red.nonzero().T
+                corners = torch.stack(
+                    [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+                )
+                labelled = torch.cat([box[:2] - box[2:] / 2, box[:2] + box[2:] / 2]).clamp(0, 128)
+                assert (corners - labelled).abs().max() < 2 + 0.08 * box[2:].max()
+                checked += 1
+    assert checked > 25
+
+
+def test_a_hidden_target_or_a_stranger_is_not_to_be_found(recipe, tmp_path):
+    frames = list(sights(recipe, tmp_path, 30))
+    is_target = torch.cat([script.is_target for script, _ in frames])
+    visible = torch.cat([sight.truth.visible for _, sight in frames])
+    assert (visible[is_target].mean() > 0.8, visible[~is_target].max()) == (True, 0)
+    hidden = [sight.truth for _, sight in sights(only_photos(recipe, "share"), tmp_path, 6, True)]
+    assert max(max(truth.visible.max(), truth.clear.max()) for truth in hidden) == 0
+
+
+def test_data_that_does_not_fit_is_exchanged_as_a_run_goes_on(recipe, clip, tmp_path, monkeypatch):
+    monkeypatch.setattr(clips, "_ROUND_STEPS", 1)
+    for number in range(5):
+        clip.write_sequence(tmp_path / "sequences" / str(number), 8)
+    trainer = Trainer(recipe.model_copy(update={"resident_sightings": 12}), tmp_path, CPU)
+    trainer.run()
+    rounds = [trainer.task.batches.repertoire(n).sightings for n in range(4)]
+    assert max(map(len, rounds)) <= 12
+    assert len({each.image.parent for sightings in rounds for each in sightings}) > 2
+
+
+def test_model_labelled_outlines_are_read_from_their_videos(recipe, clip, tmp_path):
+    write_video(tmp_path / "walk.mp4", clip.frames[:6])
+    square = [[10, 20, 49, 20, 49, 79, 10, 79]]
+    line = {"video": "walk.mp4", "frames": [1, 3, 5]}
+    line["objects"] = [{"category": "person", "outlines": [square, square]}]
+    table = {"format": "outlines", "annotations": "labels.xz", "folder": ".", "paste_share": 1}
+    outlined = parse_recipe({"steps": 1, "sequences": [table]})
+    Path("labels.xz").write_bytes(lzma.compress(json.dumps(line).encode()))
+    [[track]] = (source.subjects for source in read_sources(outlined, tmp_path / "cache"))
+    assert [(track[n].image.name, track[n].box, track[n].category) for n in range(len(track))] == [
+        (f"{frame}.jpg", (10, 20, 40, 60), "person") for frame in (1, 3)
+    ]
+    Path("labels.xz").write_text(json.dumps(line))
+    with pytest.raises(DatasetError, match="not in the format outlines"):
+        read_sources(outlined, tmp_path / "cache")
+
+
+def test_a_run_pauses_at_its_deadline(recipe, tmp_path):
+    Trainer(recipe, tmp_path, CPU).run(deadline_s=time.monotonic())
+    assert Trainer(recipe, tmp_path, CPU).step == 1
 
 
 @pytest.mark.parametrize(
@@ -80,13 +145,13 @@ def test_a_view_labelled_absent_does_not_show_the_object(recipe, tmp_path, monke
     ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))],
 )
 def test_training_learns_a_batch(recipe, tmp_path, monkeypatch, device):
-    batch = Batches(recipe, tmp_path)[0]
-    monkeypatch.setattr(Batches, "__getitem__", lambda *_: batch)
-    trainer = Trainer(recipe.model_copy(update={"steps": 50}), tmp_path, torch.device(device))
+    trainer = Trainer(recipe.model_copy(update={"steps": 40}), tmp_path, torch.device(device))
+    batch = trainer.task.batches[1]
+    monkeypatch.setattr(ClipBatches, "__getitem__", lambda *_: batch)
     trainer.run()
-    network = trainer.network.cpu()
-    _, overlaps = loss_and_overlap(predict(network, batch), network.positions)
-    assert overlaps.min() > 0.7
+    _, (overlap, followed, *_) = trainer.task(to_device(batch, torch.device(device)))
+    assert overlap > 0.55  # It starts at 0.35.
+    assert followed > 0.5
 
 
 def test_a_recipe_can_go_on_from_a_model(recipe, tmp_path, model_file):
@@ -121,8 +186,8 @@ def test_changed_labels_are_not_taken_for_the_run_that_is_done(recipe, tmp_path)
 
 
 def test_a_bad_picture_or_gradient_is_skipped(recipe, tmp_path, caplog):
-    trainer = Trainer(recipe.model_copy(update={"objects_per_step": 4}), tmp_path, CPU)
     (tmp_path / "sequences" / "ball" / "img" / "3.jpg").write_bytes(b"")
+    trainer = Trainer(recipe.model_copy(update={"objects_per_step": 4}), tmp_path, CPU)
     spoiler = trainer.network.output.bias.register_hook(lambda gradient: gradient * torch.nan)
     trainer.run(until_step=1)
     spoiler.remove()
@@ -164,12 +229,11 @@ def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
     ]:
         Path("bad.toml").write_text(text)
         with pytest.raises((ConfigurationError, DatasetError), match=words):
-            Batches(read_recipe(Path("bad.toml")), tmp_path)
+            read_sources(read_recipe(Path("bad.toml")), tmp_path)
 
 
 def test_the_shipped_weights_come_from_the_committed_recipe(model_file):
     recipe = read_recipe(ROOT / "recipes" / "fast.toml")
     assert parse_recipe(model_file.provenance["recipe"]) == recipe
     assert model_file.provenance["steps_done"] == recipe.steps
-    base = read_model_file(str(ROOT / recipe.start_from)).provenance["recipe"]
-    assert parse_recipe(base) == read_recipe(ROOT / "recipes" / "fast-base.toml")
+    assert read_model_file(str(ROOT / recipe.start_from)).design == recipe.network

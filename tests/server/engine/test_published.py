@@ -8,7 +8,10 @@ import test_invariants as invariants
 
 import gatrack
 from gatrack import Box, Point
+from gatrack_model.catalog import find_model
+from gatrack_model.tracking.values import COLUMNS, Prior
 from harness import eventually
+from tracking import opened, started
 
 MARKS = [Box(70, 80, 60, 58), Box(300, 200, 150, 20), Box(600, 5, 9, 70)]
 
@@ -58,3 +61,17 @@ def test_coordinates_are_those_of_the_upright_frame(served, clip):
     upright = boxes(*clip.frames[:2])
     assert upright[0] == MARKS[0]
     assert boxes(*(invariants.stored_sideways(f, "PNG") for f in clip.frames[:2])) == upright
+
+
+def test_siamgat_is_told_its_crop_s_zoom(checkpoint, clip):
+    backend = opened(find_model(str(checkpoint["siamgat"]), "got10k"))
+    driven = started(backend, [Box(70, 80, 20, 20)], clip.frames[0])
+    step = next(driven.job(clip.frames[1]))
+
+    def size_with(field):
+        priors = step.priors.copy()
+        priors[:, COLUMNS[field]] *= 0.01
+        return backend.step(step._replace(priors=priors)).boxes[0, 2:4].tolist()
+
+    assert Prior(*step.priors[0]).zoom == pytest.approx(287 / driven.windows[-1].side, rel=0.01)
+    assert size_with("spread") == size_with("adapting") != size_with("zoom")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gatrack_model.backends.backend import Backend
-from gatrack_model.tracking.frame_tracker import Found, Start, Step
+from gatrack_model.tracking.values import Found, Start, Step
 from gatrack_server.engine.batcher import Batcher
 from gatrack_server.engine.capacity import MemoryBudget
 

@@ -8,6 +8,7 @@ import pytest
 import redis
 
 import gatrack
+from clips import encode
 from gatrack import Frame, RemoveTarget, SetTarget
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_server.sessions import shared_keeper, snapshots
@@ -157,6 +158,20 @@ def test_a_full_store_refuses_starts_but_keeps_sessions(replica, valkey, clip):
     assert other.client.attach(session.id).first_result.frame_id == 1
 
 
+def test_a_target_s_motion_and_companions_move_with_its_session(replica, clip):
+    marks = {"ball": clip.ball[0], "again": clip.ball[0], "fish": clip.fish[0]}
+    frames = [*clip.jpegs[1:8], *[encode(0 * clip.frames[0])] * 3, *clip.jpegs[11:20]]
+    clients = [replica().client, replica().client]
+    expected = list(clients[0].start_session(clip.jpegs[0], marks).track(frames))
+    session = clients[0].start_session(clip.jpegs[0], marks)
+    for number, frame in enumerate(frames):
+        session.detach()
+        session = clients[number % 2].attach(session.id)
+        assert session.update(frame).targets == expected[number].targets
+    assert expected[8].targets["fish"].expected_box
+    assert all(target.box for target in expected[-1].targets.values())
+
+
 def test_another_model_or_format_is_refused_by_name(replica, valkey, clip, monkeypatch):
     one, other = replica(), replica(model=str(FIXTURES / "model-v3.safetensors"))
     session = one.client.start_session(clip.jpegs[0], clip.ball[0])
@@ -168,7 +183,7 @@ def test_another_model_or_format_is_refused_by_name(replica, valkey, clip, monke
     with pytest.raises(gatrack.SessionIncompatibleError, match="damaged"):
         one.client.attach(session.id)
     monkeypatch.setattr(snapshots, "FORMAT_VERSION", 0)
-    with pytest.raises(gatrack.SessionIncompatibleError, match="format version 1"):
+    with pytest.raises(gatrack.SessionIncompatibleError, match="format version 2"):
         one.client.attach(session.id)
 
 
@@ -188,9 +203,10 @@ def test_every_family_moves_between_replicas(replica, checkpoint, small_sam, cli
     assert served.open(session_id).ask(encoded=clip.jpegs[2]) == expected
 
 
-def test_a_session_stored_in_version_1_opens_with_its_model_file(replica, valkey, clip):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_session_opens_with_its_model_file(replica, valkey, clip, version):
     """Every later release must pass this with these very files."""
-    stored = {file.name: file.read_bytes() for file in (FIXTURES / "session-v1").iterdir()}
+    stored = {file.name: file.read_bytes() for file in (FIXTURES / f"session-v{version}").iterdir()}
     with redis.Redis.from_url(valkey.url) as store:
         store.hset("gatrack:session:old", mapping=stored)
     stream = replica(model=str(FIXTURES / "model-v3.safetensors")).open("old")

@@ -10,6 +10,7 @@ from gatrack_model.networks.fast.backbone import STRIDE
 from gatrack_model.networks.fast.network import (
     HEADS,
     Candidates,
+    Expectation,
     FastNetwork,
     Nodes,
     Recent,
@@ -29,11 +30,11 @@ def build_fast(design: FastDesign) -> FastNetwork:
 class FixedAreaNetwork(FastNetwork):
     """The target's nodes are those of a square about its centre, whatever its shape."""
 
-    def template(self, nodes: Nodes, boxes: Tensor) -> Template:
+    def template(self, nodes: Nodes, boxes: Tensor) -> tuple[Template, Tensor]:
         return super().template(nodes, _squares(boxes[:, :2], network.TYPICAL_SIZE))
 
-    def recent(self, keys: Tensor, boxes: Tensor) -> Recent:
-        return super().recent(keys, _squares(boxes[:, :2], network.TYPICAL_SIZE))
+    def recent(self, nodes: Nodes, boxes: Tensor, mask: Tensor) -> Recent:
+        return super().recent(nodes, _squares(boxes[:, :2], network.TYPICAL_SIZE), mask)
 
 
 class Correlation(nn.Module):
@@ -43,13 +44,16 @@ class Correlation(nn.Module):
         super().__init__()
         self.mix = nn.Linear(HEADS * key_width, HEADS * value_width)
 
-    def forward(self, queries: Tensor, keys: Tensor, _values: Tensor) -> Tensor:
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         search, kernel = (
             network.as_grid(network.join_heads(part)).permute(0, 3, 1, 2)
             for part in (queries, keys)
         )
         scores = correlate_channels(functional.pad(search, [_KERNEL_CELLS // 2] * 4), kernel)
-        return network.split_heads(self.mix(2 * scores.flatten(2).transpose(1, 2)))
+        mixed = network.split_heads(self.mix(2 * scores.flatten(2).transpose(1, 2)))
+        # A kernel carries no mask, and has no edges.
+        padded = functional.pad(mixed, (0, values.shape[-1] - mixed.shape[-1]))
+        return padded, torch.zeros_like(mixed[..., :1])
 
 
 class CorrelationNetwork(FixedAreaNetwork):
@@ -59,19 +63,21 @@ class CorrelationNetwork(FixedAreaNetwork):
         self.recall = Correlation(network.MATCH_KEY, network.RECENT_LABELS)
         self.refine = Correlation(network.REFINE_KEY, network.REFINE_VALUE)
 
-    def locate(self, nodes: Nodes, template: Template, recent: Recent) -> Candidates:
+    def locate(
+        self, nodes: Nodes, template: Template, recent: Recent, expected: Expectation
+    ) -> Candidates:
         marked = template.match_values[:, 0, :, network.MATCH_VALUE + 1]
         template = template._replace(
             match_keys=self._kernel(template.match_keys, marked),
             refine_keys=self._kernel(template.refine_keys, marked),
         )
         recalled = self._kernel(recent.recent_keys, recent.recent_labels[:, 0, :, 1])
-        return super().locate(nodes, template, recent._replace(recent_keys=recalled))
+        return super().locate(nodes, template, recent._replace(recent_keys=recalled), expected)
 
     def _kernel(self, keys: Tensor, centrality: Tensor) -> Tensor:
         """The keys about the place that the nodes' labels give as the target's centre."""
         weights = centrality.float()[..., None] + 1e-12
-        center = (weights * self.positions_of(keys)).sum(1) / weights.sum(1)
+        center = (weights * self.positions).sum(1) / weights.sum(1)
         grid = network.as_grid(network.join_heads(keys))
         region, lattice = _squares(center, _KERNEL_CELLS * STRIDE), (STRIDE, network.NODE_ORIGIN)
         [pool] = poolers(region, _KERNEL_CELLS, grid.shape[1] * STRIDE, [lattice])

@@ -39,13 +39,16 @@ class CornerStage(nn.Module):
 
     def forward(
         self, appearance: Tensor, evidence: Tensor, template: Tensor, boxes: Tensor, logits: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`appearance` and the first stage's `evidence` are pooled from around `boxes`."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The boxes, their logits, and a summary of what it saw.
+
+        `appearance` and the first stage's `evidence` are pooled from around `boxes`.
+        """
         pixelwise = appearance @ template.transpose(1, 2) * (2 / CHANNELS)
         matches, spatial_gate = self.from_correlation(pixelwise).split(WIDTH, -1)
         halved = functional.avg_pool2d(_as_image(appearance), 2).flatten(2)
         products = halved * template.transpose(1, 2)
-        channelwise = torch.cat([products.mean(2), products.amax(2) / 4], 1)
+        channelwise = torch.cat([products.mean(2), products.max(2).values / 4], 1)
         gate = spatial_gate.sigmoid() * self.channel_gate(channelwise).sigmoid()[:, None]
         attended = 4 * gate * self.from_appearance(appearance)
 
@@ -53,11 +56,12 @@ class CornerStage(nn.Module):
         for block in self.blocks:
             image = image + block(functional.relu(image))
         cells = self.norm(image.permute(0, 2, 3, 1).flatten(1, 2))
-        summary = [cells.mean(1), cells.amax(1) / 2, channelwise, logits.sigmoid()]
+        summary = [cells.mean(1), cells.max(1).values / 2, channelwise, logits.sigmoid()]
         verdict = functional.relu(self.judge(torch.cat(summary, 1)))
         with torch.autocast(cells.device.type, enabled=False):
             heatmaps = self.to_heatmaps(cells.float()).transpose(1, 2)
-            return _at_corners(boxes, heatmaps), logits + self.to_correction(verdict.float())
+            logits = logits + self.to_correction(verdict.float())
+            return _at_corners(boxes, heatmaps), logits, verdict
 
 
 def _as_image(cells: Tensor) -> Tensor:

@@ -6,20 +6,20 @@ After a change here or in the network, run scripts/export_graphs.py.
 import torch
 from torch import Tensor
 
+from gatrack_model.formats.nodes import EXPERIENCE, TEMPLATE
 from gatrack_model.formats.thresholds import FastThresholds
-from gatrack_model.networks.fast import identity, state
-from gatrack_model.networks.fast.identity import Identity
-from gatrack_model.networks.fast.network import FastNetwork, Recent, Template
+from gatrack_model.networks.fast import state
+from gatrack_model.networks.fast.judge import unit
+from gatrack_model.networks.fast.network import Expectation, FastNetwork, Recent, Template
+from gatrack_model.tracking.values import COLUMNS
 
 
 def start(
     network: FastNetwork, limits: FastThresholds, crops: Tensor, boxes: Tensor
 ) -> tuple[Tensor, ...]:
     """The template and the experience."""
-    nodes = network.encode(crops)
-    template = network.template(nodes, boxes)
-    known = identity.first(identity.Seen.of(crops, boxes, template.target_key), limits)
-    return state.pack(template), state.pack([*network.recent(nodes.keys, boxes), *known])
+    template, recent, _ = learn(network, brightened(crops, limits), boxes)
+    return state.pack(template), state.pack(recent)
 
 
 def step(
@@ -31,29 +31,42 @@ def step(
     experience: Tensor,
 ) -> tuple[Tensor, ...]:
     """The detections, and the new experience."""
-    template = Template(**state.unpack(marked, state.TEMPLATE))
-    parts = state.unpack(experience, state.EXPERIENCE)
-    recent = Recent(*(parts[name] for name in Recent._fields))
-    known = Identity(*(parts[name] for name in Identity._fields))
+    template = Template(**state.unpack(marked, TEMPLATE))
+    recent = Recent(**state.unpack(experience, EXPERIENCE))
+    expected = Expectation(
+        priors[:, :4], priors[:, COLUMNS["spread"]], priors[:, COLUMNS["in_sight"]]
+    )
+    nodes = network.encode(brightened(crops, limits))
+    candidates = network.locate(nodes, template, recent, expected)
+    finding = network.decide(nodes, template, recent, expected, candidates)
+    adapt = finding.clear.sigmoid() * priors[:, COLUMNS["adapting"]] > limits.adapt_above
+    kept = remembered(recent, finding.latest, adapt, limits)
+    return torch.cat([finding.box, finding.chance.sigmoid()], 1), state.pack(kept)
+
+
+def brightened(crops: Tensor, limits: FastThresholds) -> Tensor:
+    """Lifts the shadows of a dark crop, in which the backbone sees little. White stays white."""
+    middle = crops[:, 36:96:8, 36:96:8].float().mean((1, 2, 3), keepdim=True) / 255
+    wanted = limits.brightness
+    lift = ((wanted - middle) / ((middle + 1e-3) * (1 - wanted))).clamp(0, 4)
+    values = crops.float()
+    return values / (values * (lift / (1 + lift) / 255) + 1 / (1 + lift))
+
+
+def learn(network: FastNetwork, crops: Tensor, boxes: Tensor) -> tuple[Template, Recent, Tensor]:
+    """A marked crop as the template and as the first recent crop, and the logits of its mask."""
     nodes = network.encode(crops)
-    candidates = network.locate(nodes, template, recent)
-    ranks = candidates.logits.sigmoid() * _discount(candidates.boxes, priors, limits)
-    box, logit = network.sharpen(nodes, template, candidates, ranks)
-
-    latest = network.recent(nodes.keys, box)
-    seen = identity.Seen.of(crops, box, latest.recent_key)
-    own_score, in_sight = logit.sigmoid(), priors[:, 5:6] > 0
-    score = identity.checked(own_score, known, seen, in_sight, limits)
-    known, adapt = identity.updated(known, seen, own_score, score, in_sight, limits)
-    adapt = adapt[..., None, None]
-    kept = (torch.where(adapt, new, old) for new, old in zip(latest, recent, strict=True))
-    return torch.cat([box, score], 1), state.pack([*kept, *known])
+    template, logits = network.template(nodes, boxes)
+    return template, network.recent(nodes, boxes, logits.detach().float().sigmoid()), logits
 
 
-def _discount(boxes: Tensor, priors: Tensor, limits: FastThresholds) -> Tensor:
-    expected, locality = priors[:, None, :4], priors[:, 4:5]
-    resizing = (boxes[..., 2:] / expected[..., 2:]).log().abs().sum(-1)
-    distance = (boxes[..., :2] - expected[..., :2]).square().sum(-1)
-    remoteness = 1 - torch.exp(distance / (-2 * limits.distance_sigma_px**2))
-    nearness = 1 - limits.distance_penalty * locality * remoteness
-    return torch.exp(-limits.size_penalty * resizing) * nearness
+def remembered(recent: Recent, latest: Recent, adapt: Tensor, limits: FastThresholds) -> Recent:
+    usual = recent.usual_identity
+    usual = unit(usual + limits.identity_rate * (latest.usual_identity - usual))
+    return chosen(adapt, latest._replace(usual_identity=usual), recent)
+
+
+def chosen(condition: Tensor, yes: Recent, no: Recent) -> Recent:
+    """Row by row."""
+    pairs = zip(yes, no, strict=True)
+    return Recent(*(a.where(condition.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))

@@ -20,6 +20,7 @@ from gatrack_model.networks.published.model import (
     discount,
     windowed,
 )
+from gatrack_model.tracking.values import COLUMNS
 
 FIRST_CELL_PX = 45
 _TRUNCATING_PRESETS = ("otb", "uav123")
@@ -153,7 +154,7 @@ class SiamGat(PaperNetwork):
 
     def decode(self, maps: Maps, priors: Tensor, limits: PublishedThresholds) -> Tensor:
         """The window picks a neighbourhood, and the best place in it gives the box."""
-        expected, zoom, enlarger = priors[:, 2:4], priors[:, -1:], self.enlarger
+        expected, zoom, enlarger = priors[:, 2:4], priors[:, COLUMNS["zoom"]], self.enlarger
         foreground = maps.classes.softmax(1)[:, 1:] + _SCORE_OFFSET
         sizes = maps.distances[:, :2] + maps.distances[:, 2:]
         centerness = maps.centerness - maps.centerness.amin((2, 3), keepdim=True)

@@ -1,0 +1,105 @@
+"""MOTChallenge folders: one video, and many people who hide each other."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from natsort import natsorted
+
+from gatrack.errors import DatasetError
+from gatrack.geometry import Box
+from gatrack.video import Pixels, open_video
+from gatrack_model.formats.ground_truth import Rows, read_text
+
+_TRUTHS, _FOOTAGE = ("gt/gt.txt", "gt.txt"), ("img1", "img", "video.mp4")
+_VISIBLE, _MARKABLE = 0.5, 0.8
+_MIN_VISIBLE_FRAMES = 20
+# A tracker must also notice that a person has gone.
+_FRAMES_AFTER = 30
+
+
+class Person(NamedTuple):
+    """Frames count from 0."""
+
+    name: str
+    first: int
+    last: int
+    labels: dict[int, Box]
+    """Cut off at the frame's edge, but whole behind things."""
+    visible: set[int]
+
+
+@dataclass(frozen=True)
+class Crowd:
+    name: str
+    footage: Path
+    table: Rows
+    """A row for each label: frame, id, x, y, width, height and visibility."""
+
+    def frames(self) -> Iterator[Pixels]:
+        count = 0
+        for count, frame in enumerate(open_video(self.footage).frames, 1):  # noqa: B007
+            yield frame.pixels
+        if count < (labelled := int(self.table[:, 0].max())):
+            raise DatasetError(
+                f"{self.footage} has {count} frames, but labels up to frame {labelled}"
+            )
+
+    def people(self, picture: Box) -> Iterator[Person]:
+        """Each is marked when first nearly whole in the picture. Passing glimpses are left out."""
+        for number in np.unique(self.table[:, 1]):
+            labels, visible, marks = {}, set(), []
+            for frame, _, *whole, visibility in self.table[self.table[:, 1] == number].tolist():
+                if box := Box(*whole).intersection(picture):
+                    labels[index := int(frame) - 1] = box
+                    visible |= {index} if visibility >= _VISIBLE else set()
+                    marks += [index] * (visibility >= _MARKABLE and box.iou(Box(*whole)) > 0.99)
+            if marks and sum(map(min(marks).__lt__, visible)) >= _MIN_VISIBLE_FRAMES:
+                last = max(labels) + _FRAMES_AFTER
+                yield Person(f"{self.name}/{number:g}", min(marks), last, labels, visible)
+
+
+def find_crowds(folder: Path) -> list[Crowd]:
+    """The folder itself, or those in it. Empty if it has another layout."""
+    if not folder.is_dir() or any(folder.glob("groundtruth*.txt")):
+        return []
+    if crowd := _read(folder):
+        return [crowd]
+    children = (child for child in natsorted(folder.iterdir()) if not child.name.startswith("."))
+    children = (child for child in children if _first(child, _TRUTHS))
+    crowds = [child for child in children if not any(child.glob("groundtruth*.txt"))]
+    if crowds and (sequence := next(folder.glob("*/groundtruth*.txt"), None)):
+        raise DatasetError(
+            f"{folder} mixes MOTChallenge folders, such as {crowds[0].name}, with sequences, "
+            f"such as {sequence.parent.name}; give each kind a folder of its own"
+        )
+    return [crowd for child in crowds if (crowd := _read(child))]
+
+
+def _read(folder: Path) -> Crowd | None:
+    if not (truth := _first(folder, _TRUTHS)):
+        return None
+    if not (footage := _first(folder, _FOOTAGE)):
+        raise DatasetError(f"{folder} has no footage beside its gt.txt: img1/, img/ or video.mp4")
+    lines = [line for line in read_text(truth).splitlines() if line.strip(" ,\t")]
+    rule = "each line is frame,id,x,y,w,h, and may go on with flag,class,visibility"
+    try:
+        rows = np.loadtxt(
+            io.StringIO("\n".join(lines) or "-"), delimiter=",", quotechar='"', ndmin=2
+        )
+    except ValueError as error:
+        raise DatasetError(f"{truth}: {rule}; {error}") from error
+    if rows.shape[1] < 6 or not np.isfinite(rows).all() or rows[:, 0].min() < 1:
+        raise DatasetError(f"{truth}: {rule}, all finite, with frames counted from 1")
+    # A flag of 0 marks what is not scored. MOT15's ten columns end in a place, not a visibility.
+    if not len(rows := rows[rows[:, 6] != 0] if rows.shape[1] > 6 else rows):
+        raise DatasetError(f"{truth} has no line whose flag, the seventh number, is not 0")
+    visibility = rows[:, 8] if rows.shape[1] == 9 else np.ones(len(rows))
+    return Crowd(folder.resolve().name, footage, np.column_stack([rows[:, :6], visibility]))
+
+
+def _first(folder: Path, names: tuple[str, ...]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).exists()), None)
