@@ -21,7 +21,7 @@ class Following:
 
     def add(self, box: Box | None, label: Box | None, visible: bool, score: float = 1) -> None:
         """A hidden target may have a label. A box on that is not wrong, and need not be there."""
-        overlap = box.iou(label) if box and label else 0
+        overlap = float(box.iou(label)) if box and label else 0
         self.wrong.append(wrong := box is not None and overlap < WRONG_IOU)
         self.followed += [overlap >= FOLLOWED_IOU] * visible
         self.right_scores += [score] * (overlap >= FOLLOWED_IOU)

@@ -46,7 +46,7 @@ class SearchThresholds:
 
 @dataclass(frozen=True, kw_only=True)
 class FastThresholds(SearchThresholds):
-    min_window_side: float = 24
+    min_window_side: float = 16
     context: float = 0.6
     size_rate: float = 0.6
     lose_below: float = 0.12
@@ -160,8 +160,9 @@ def earlier_fast_thresholds(stored: dict[str, Any]) -> dict[str, Any]:
     scores = {"lose_below": 0.1, "regain_nearby_above": 0.55, "regain_afar_above": 0.65}
     usual = scores | {"confirm_above": 0.05, "adapt_above": 0.65, "size_rate": 0.6}
     kept = {name: stored[name] for name in stored.keys() & asdict(FastThresholds()).keys()}
-    context = stored.get("context", 192 / 224) * 128 / 192
-    return usual | kept | {"context": context, "brightness": 0, "adapt_every": 1}
+    windows = {"context": 192 / 224, "min_window_side": 24}
+    windows = {name: stored.get(name, side) * 128 / 192 for name, side in windows.items()}
+    return usual | kept | windows | {"brightness": 0, "adapt_every": 1}
 
 
 def parse_thresholds(design: Design, stored: dict[str, Any]) -> Thresholds:

@@ -148,8 +148,8 @@ def test_eval_reports_the_mean_over_sequences(process, clip, tmp_path):
     assert report["success_auc"] == (long["success_auc"] + short["success_auc"]) / 2 > 0.75
     assert report["precision"] == 1
     table = gatrack_command("eval", tmp_path, "--server", process.address).stdout
-    name, frames, success, precision = table.splitlines()[-1].split()
-    assert (name, frames, precision) == ("mean", "15", "1.000")
+    name, frames, success, precision, followed, wrong = table.splitlines()[-1].split()
+    assert (name, frames, precision, followed, wrong) == ("mean", "15", "1.000", "1.000", "0.000")
     assert float(success) == pytest.approx(report["success_auc"], abs=0.02)
 
 

@@ -289,7 +289,7 @@ def test_only_the_command_picks_lasot_s_test_list(evaluate, tmp_path):
     done = evaluate(root, "--plot", "out/plot.png", "--output", "out")
     table = [line.split() for line in done.stdout.splitlines() if line]
     assert [row[0] for row in table] == ["sequence", "cat-2", "dog-10", "mean", "attribute", "ARC"]
-    assert table[0][-2:] == ["normalised", "precision"] and "Protocol: lasot" in done.stderr
+    assert table[0][-4:-2] == ["normalised", "precision"] and "Protocol: lasot" in done.stderr
     with Image.open("out/plot.png") as picture:
         assert picture.width > 4 * picture.height
     report = json.loads(evaluate(root, "--names=mine.txt", "--protocol=got10k", "--json").stdout)

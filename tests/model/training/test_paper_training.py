@@ -200,8 +200,8 @@ def test_each_design_trains_and_its_file_is_served(network, tmp_path, serve, cli
 
 
 def test_a_fixed_area_takes_no_notice_of_the_box_s_shape():
-    crops = torch.randint(256, (1, 192, 192, 3), generator=torch.Generator().manual_seed(0))
-    boxes = torch.tensor([[96.0, 96, 100, 30], [96, 96, 30, 100]])
+    crops = torch.randint(256, (1, 128, 128, 3), generator=torch.Generator().manual_seed(0))
+    boxes = torch.tensor([[64.0, 64, 100, 30], [64, 64, 30, 100]])
     for area, alike in ("target", False), ("fixed", True):
         network = build_fast(FastDesign(template_area=area))
         wide, tall = (

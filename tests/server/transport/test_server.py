@@ -191,7 +191,7 @@ def test_a_full_server_refuses_retryably(serve, clip):
 def test_detached_sessions_stay_within_their_memory(serve, clip):
     served = serve(session_memory_mb=1)
     with pytest.raises(grpc.RpcError, match="1 MB of session memory"):
-        for _ in range(5):
+        for _ in range(10):
             served.start_session(clip.jpegs[0], a=clip.ball[0])
     assert served.metric("sessions") >= 1
 
