@@ -46,3 +46,8 @@ def correlate_channels(maps: Tensor, kernels: Tensor) -> Tensor:
     filters = kernels.flatten(0, 1)[:, None]
     scores = functional.conv2d(maps.flatten(0, 1)[None], filters, groups=len(filters))
     return torch.unflatten(scores[0], 0, maps.shape[:2])
+
+
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    """A weight that is 0 up to `low`, and 1 from `high` on."""
+    return ((values - low) / (high - low)).clamp(0, 1)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gatrack_model.networks.colours import ramp
 from gatrack_model.networks.fast.network import Candidates, Finding
+from gatrack_model.networks.operators import ramp
 
 FIGURES = ("IoU", "followed", "wrong", "score error")
 _IDENTITY_TEMPERATURE = 12

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from gatrack_model.formats.thresholds import FastThresholds
-from gatrack_model.networks.colours import ramp
 from gatrack_model.networks.fast import steps
 from gatrack_model.networks.fast.network import (
     CROP_SIZE,
@@ -21,6 +20,7 @@ from gatrack_model.networks.fast.network import (
     Template,
     coverage_of,
 )
+from gatrack_model.networks.operators import ramp
 from gatrack_model.tracking.crops import search_side, stretch_for
 from gatrack_model.training.clips import Scene, Script
 from gatrack_model.training.objective import Truth, area, identity_loss, mask_loss, search_loss

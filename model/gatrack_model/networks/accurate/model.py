@@ -8,12 +8,11 @@ from torch import Tensor
 
 from gatrack_model.formats.designs import CROP_SIZES
 from gatrack_model.formats.thresholds import AccurateThresholds
-from gatrack_model.networks import colours
-from gatrack_model.networks.accurate import memory, outlines
+from gatrack_model.networks.accurate import colours, memory, outlines
 from gatrack_model.networks.accurate.prompts import is_part, read_prompt
 from gatrack_model.networks.accurate.sam import Features, Masks, Sam, load_library_model, pick
-from gatrack_model.networks.colours import ramp
 from gatrack_model.networks.model import Outputs, State
+from gatrack_model.networks.operators import ramp
 from gatrack_model.tracking.marks import Prompt
 
 CROP_SIZE = CROP_SIZES["accurate"]

@@ -1,7 +1,7 @@
 """A target's colours, as a check on its identity.
 
-Both networks find objects well and tell them apart badly: with the target gone, they are sure of
-any person who walks into the crop.
+SAM finds objects well and tells them apart badly: with the target gone, it is sure of any person
+who walks into the crop.
 """
 
 import torch
@@ -41,8 +41,3 @@ def updated(record: Tensor, seen: Tensor, rates: Tensor) -> Tensor:
 def likeness(record: Tensor, seen: Tensor) -> Tensor:
     """The Bhattacharyya coefficient with the closer of the two: 1 if alike, 0 if disjoint."""
     return (record * seen[..., None, :]).sqrt().sum(-1).amax(-1)
-
-
-def ramp(values: Tensor, low: float, high: float) -> Tensor:
-    """Turns a likeness into a weight: 0 up to `low`, and 1 from `high` on."""
-    return ((values - low) / (high - low)).clamp(0, 1)
