@@ -51,10 +51,8 @@ def upgraded(nodes: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """The middle 8 x 8 nodes. The weights that made them read none of what is added as zeros."""
     rows = {}
     for name, layout in ("template", TEMPLATE), ("experience", EXPERIENCE):
-        earlier, parts = (
-            _EARLIER[name],
-            {part: np.zeros(shape, "f") for part, shape in layout.items()},
-        )
+        earlier = _EARLIER[name]
+        parts = {part: np.zeros(shape, "f") for part, shape in layout.items()}
         stored = np.split(nodes[name], np.cumsum(list(map(math.prod, earlier.values())))[:-1])
         for (part, shape), values in zip(earlier.items(), stored, strict=True):
             if shape[1:2] == (144,):

@@ -94,10 +94,8 @@ class FastTask(TrainingTask):
     def _marks(self, clips: Clips) -> Sight:
         scene, script = frame_of(clips.scene, 0), frame_of(clips.script, 0)
         script = script._replace(shake=0 * script.shake, widening=torch.ones_like(script.widening))
-        belief = Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
-        sight: Sight = self._look(
-            self._stock(clips), scene, script, Belief(*map(torch.clone, belief))
-        )
+        belief = Belief(*map(torch.clone, Belief.cued_by(script)))
+        sight: Sight = self._look(self._stock(clips), scene, script, belief)
         return sight
 
     def _stock(self, clips: Clips) -> Stock:

@@ -41,6 +41,10 @@ class Belief(NamedTuple):
     spread: Tensor  # (clips, 1), in sizes
     lost: Tensor  # (clips, 1)
 
+    @staticmethod
+    def cued_by(script: Script) -> "Belief":
+        return Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
+
 
 class Sight(NamedTuple):
     """One frame as the tracker gets it, and as it really is."""
@@ -60,7 +64,7 @@ def frame_of(rows: Rows, frame: int) -> Rows:
 @torch.no_grad()
 def look(stock: Stock, scene: Scene, script: Script, belief: Belief) -> Sight:
     """Places each window, and draws it."""
-    cued = Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
+    cued = Belief.cued_by(script)
     moved = belief._replace(box=belief.box + torch.cat([belief.move, 0 * belief.move], 1))
     belief = Belief(
         *(new.where(script.steered[:, None], old) for new, old in zip(cued, moved, strict=True))

@@ -67,8 +67,7 @@ def sights(recipe, folder, count, covered=False):
     for frame in range(FRAMES):
         script = frame_of(scripts, frame)
         script = script._replace(steered=torch.ones_like(script.steered), cues=script.boxes)
-        unused = Belief(script.cues, script.moves, script.spread[:, None], script.lost[:, None])
-        yield script, rollout.look(stock, frame_of(scenes, frame), script, unused)
+        yield script, rollout.look(stock, frame_of(scenes, frame), script, Belief.cued_by(script))
 
 
 def only_photos(recipe, kind):
