@@ -11,16 +11,24 @@ from tqdm import tqdm
 import gatrack
 from gatrack.video import read_image
 from gatrack_cli.commands.connect import connect, server_options
-from gatrack_model.training.augment import cut_out
 from gatrack_model.training.recipe import StillsSource
 from gatrack_model.training.sources import read_stills
 
 WIDTH, HEIGHT = 640, 480
 
 
+def cut_out(sighting):
+    """The photo with the object's polygons as a fourth channel."""
+    image = read_image(sighting.image)
+    mask = np.zeros(image.shape[:2], np.uint8)
+    for polygon in sighting.polygons:
+        cv2.fillPoly(mask, [np.round((polygon - 0.5) * 8).astype(np.int32)], 255, shift=3)
+    return cv2.merge([image, mask])
+
+
 def clip(rng, sighting, background, length):
     """Each frame with the object's true mask."""
-    cutout = cut_out(read_image(sighting.image), sighting)
+    cutout = cut_out(sighting)
     scene = cv2.resize(read_image(background), (WIDTH, HEIGHT))
     start, move = rng.uniform((220, 180), (420, 300)), rng.uniform(-8, 8, 2)
     zoom = rng.uniform(100, 200) / max(sighting.box[2:])
