@@ -11,6 +11,7 @@ from gatrack_model.backends.backend import parked
 from gatrack_model.catalog import new_tracker
 from gatrack_model.decoding import Picture
 from gatrack_model.formats.thresholds import SIAMGAT_PRESETS, AccurateThresholds, FastThresholds
+from gatrack_model.tracking.scenes import SIDE, Thumbnail
 from gatrack_model.tracking.values import Found, Model, Start
 
 SIZE = FrameSize(640, 360)
@@ -43,9 +44,9 @@ class Driven:
 
     def job(self, pixels=None, edits=()):
         def cut(windows):
-            self.windows += windows
+            self.windows += [each for each in windows if not isinstance(each, Thumbnail)]
             if pixels is None:
-                return [np.zeros((1, 1, 3), np.uint8)] * len(windows)
+                return [np.zeros((SIDE, SIDE, 3), np.uint8)] * len(windows)
             return Picture(self.tracker.size, pixels).cut(windows)
 
         plan = self.tracker.edit(edits)

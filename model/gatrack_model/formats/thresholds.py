@@ -60,6 +60,8 @@ class FastThresholds(SearchThresholds):
     waiting_frames: float = 30
     merge_overlap: float = 0.65
 
+    after_cut_above: float = 0.995
+    """The score that a target needs after a cut to another scene."""
     eager_frames: float = 60
     """After so long a lost target gets one search a frame, and after five times that, fewer."""
     erratic_widening: float = 1
@@ -158,6 +160,7 @@ def earlier_fast_thresholds(stored: dict[str, Any]) -> dict[str, Any]:
     Their score is the box's overlap, and their crops were 192 px wide at the same zoom.
     """
     scores = {"lose_below": 0.1, "regain_nearby_above": 0.55, "regain_afar_above": 0.65}
+    scores["after_cut_above"] = scores["regain_afar_above"]
     usual = scores | {"confirm_above": 0.05, "adapt_above": 0.65, "size_rate": 0.6}
     kept = {name: stored[name] for name in stored.keys() & asdict(FastThresholds()).keys()}
     windows = {"context": 192 / 224, "min_window_side": 24}

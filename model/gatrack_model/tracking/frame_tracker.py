@@ -15,12 +15,11 @@ from gatrack._frames import Edit
 from gatrack.geometry import FrameSize
 from gatrack.video import Pixels
 from gatrack_model.formats.thresholds import AccurateThresholds, FastThresholds
-from gatrack_model.tracking import merging, motion, sweep
+from gatrack_model.tracking import merging, motion, scenes, sweep
 from gatrack_model.tracking.crops import Window, search_side, stretch_for
 from gatrack_model.tracking.edits import check_abilities, plan_edits
 from gatrack_model.tracking.marks import Mark
 from gatrack_model.tracking.values import (
-    TRACK,
     Array,
     Cut,
     Job,
@@ -31,6 +30,7 @@ from gatrack_model.tracking.values import (
     Start,
     Step,
     Update,
+    blank_tracks,
 )
 
 MIN_TARGET_SIDE = 1.0
@@ -57,12 +57,13 @@ class FrameTracker:
     def __init__(self, model: Model, size: FrameSize, masks: bool, max_targets: int) -> None:
         check_abilities(model.name, model.masks, (), masks)
         self.ids: tuple[str, ...] = ()
-        self.tracks: Array = np.zeros(0, TRACK)
+        self.tracks = blank_tracks(0)
         self.model, self.size, self.masks = model, size, masks
         self._max_targets = max_targets
         self._limits = cast(FastThresholds, model.thresholds)
         self._far_corner = np.array(size, float)
         self._adapt_every = self._limits.adapt_every if model.family == "fast" else 1
+        self._thumbnail = scenes.Thumbnail.of(size)
 
     def edit(self, edits: Sequence[Edit]) -> Plan:
         """Raises for a bad edit, before any work is spent on the frame."""
@@ -72,7 +73,7 @@ class FrameTracker:
         planned = plan_edits(self.ids, edits, self.size, self._max_targets)
         rows = {name: row for row, name in enumerate(self.ids)}
         unmarked = {name for name, change in planned.items() if not isinstance(change, Mark)}
-        tracks, marks = np.zeros(len(planned), TRACK), {}
+        tracks, marks = blank_tracks(len(planned)), {}
         for row, (name, change) in enumerate(planned.items()):
             if isinstance(change, Mark):
                 marks[row] = change.uncut() if self.model.family == "fast" else change
@@ -84,7 +85,7 @@ class FrameTracker:
                 # Its next move counts from there, so a hint can take out the camera's own.
                 tracks["move"][row] = tracks["unseen"][row] = tracks["misses"][row] = 0
                 tracks["velocity"][row] *= not tracks["lost"][row]
-                tracks["spread"][row] = motion.FIRST_SPREAD
+                tracks["spread"][row], tracks["scene"][row] = motion.FIRST_SPREAD, None
         return Plan(tuple(planned), tracks, marks)
 
     def track(self, plan: Plan, cut: Cut, slots: Mapping[str, int]) -> Job[Update]:
@@ -118,6 +119,9 @@ class FrameTracker:
                 search.sizes[unsure] = second.sizes
             tracks[rows] = self._decide(known, search, seen)
 
+        if self.model.family == "fast":
+            [thumbnail] = cut([self._thumbnail])
+            scenes.keep_to_scene(before, tracks, thumbnail, self._limits.after_cut_above)
         if plan.marks:
             merging.note_companions(plan, tracks)
         if len(tracks) > 1 and self.model.reports_loss:
@@ -244,7 +248,7 @@ class FrameTracker:
         return Window(box.center, width, self.model.crop_size, aspect=width / height)
 
     def _first_track(self, box: Box, crop: Pixels) -> Array:
-        track = np.zeros((), TRACK)
+        track = blank_tracks(1).reshape(())
         track["box"], track["shown"], track["score"] = box, box, 1
         track["spread"] = motion.FIRST_SPREAD
         return track

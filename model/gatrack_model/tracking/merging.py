@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatrack_model.tracking.values import Array, Plan
+from gatrack_model.tracking.values import Array, Plan, lose
 
 # Marks are companions if this share of the smaller lies in the larger, as a face in its person.
 _COMPANION_SHARE = 0.3
@@ -33,9 +33,7 @@ def keep_apart(plan: Plan, before: Array, tracks: Array, most_overlap: float) ->
         for other in (merged[row] & ~tracks["lost"]).nonzero()[0].tolist():
             companions = tracks["companions"]
             if plan.ids[other] not in companions[row] and plan.ids[row] not in companions[other]:
-                tracks[other] = before[other]
-                tracks["lost"][other], tracks["score"][other] = True, 0
-                tracks["misses"][other] += 1
+                lose(before, tracks, other)
 
 
 def _shared_areas(boxes: Array, others: Array) -> Array:

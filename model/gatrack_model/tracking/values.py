@@ -34,8 +34,22 @@ TRACK = np.dtype(
         ("misses", int),  # Fruitless searches since it was last seen or hinted at.
         ("padding", int, 3),  # For the published trackers, the colour beyond the frame.
         ("companions", object),  # The ids of the targets that its mark overlapped.
+        ("scene", object),  # The last frame of the scene that it was seen in, as a thumbnail.
     ]
 )
+
+
+def blank_tracks(count: int) -> Array:
+    tracks = np.zeros(count, TRACK)
+    tracks["companions"], tracks["scene"] = frozenset(), None
+    return tracks
+
+
+def lose(before: Array, tracks: Array, row: int) -> None:
+    """Takes back what this frame's search found of one target."""
+    tracks[row] = before[row]
+    tracks["lost"][row], tracks["score"][row] = True, 0
+    tracks["misses"][row] += 1
 
 
 class Prior(NamedTuple):

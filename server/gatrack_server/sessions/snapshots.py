@@ -14,8 +14,9 @@ from safetensors.numpy import save
 from gatrack.errors import SessionIncompatibleError
 from gatrack.geometry import FrameSize
 from gatrack_model.formats.nodes import EARLIER_SHAPES, upgraded
+from gatrack_model.tracking import scenes
 from gatrack_model.tracking.motion import FIRST_SPREAD
-from gatrack_model.tracking.values import TRACK, Array, Model
+from gatrack_model.tracking.values import Array, Model, blank_tracks
 from gatrack_server.sessions.sessions import Record, Snapshot
 from gatrack_server.transport.messages import dump_answer, load_answer
 
@@ -91,6 +92,8 @@ class Codec:
             for index, each in enumerate(nodes.values())
             for part, values in each.items()
         }
+        seen = enumerate(tracks["scene"])
+        parts |= {f"{index}.scene": scene for index, scene in seen if scene is not None}
         return save(parts | {"record": np.frombuffer(json.dumps(fields).encode(), np.uint8)})
 
     def decode(self, data: bytes) -> Snapshot:
@@ -118,13 +121,17 @@ class Codec:
             }
             if shapes != self._origin["shapes"]:
                 nodes = {name: upgraded(each) for name, each in nodes.items()}
-            return Snapshot(record, _tracks(fields["motions"]), nodes)
+            tracks = _tracks(fields["motions"])
+            for index in range(len(tracks)):
+                if (scene := tensors.get(f"{index}.scene")) is not None:
+                    tracks["scene"][index] = scene.reshape(scenes.SIDE, scenes.SIDE, 3)
+            return Snapshot(record, tracks, nodes)
         except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise SessionIncompatibleError("the session's snapshot is damaged") from error
 
 
 def _tracks(motions: dict[str, dict[str, Any]]) -> Array:
-    tracks = np.zeros(len(motions), TRACK)
+    tracks = blank_tracks(len(motions))
     # Version 1 does not say which marks overlapped, so its targets all stay independent.
     everyone = frozenset(motions)
     for track, motion in zip(tracks, motions.values(), strict=True):
