@@ -71,7 +71,7 @@ class Engine:
             return (yield from self._track(tracker, plan, picture, slots))
 
         with self._sessions.working(writer):
-            plan = self._plan(tracker, frame)
+            plan = self._plan(tracker, frame, session.owner)
             with self.load.working(len(plan.ids)):
                 async with self._memory.reserve(self._bytes(tracker.size, len(plan.ids))):
                     update = await self._run(job(plan))
@@ -79,7 +79,7 @@ class Engine:
             self._sessions.commit(writer, update, answer, frame.acknowledged)
         return answer
 
-    async def start(self, frame: Frame, masks: bool) -> Snapshot:
+    async def start(self, frame: Frame, masks: bool, owner: str) -> Snapshot:
         """A new session. It holds no slots until a stream is attached."""
         settings = self._settings
         stored = await asyncio.to_thread(stored_size, frame.image, settings.max_frame_pixels)
@@ -88,13 +88,14 @@ class Engine:
             picture = await asyncio.to_thread(self._decode, frame)
             most = settings.max_targets_per_session
             tracker = new_tracker(self._backend.model, picture.size, masks, most)
-            update = await self._run(self._track(tracker, self._plan(tracker, frame), picture, {}))
+            plan = self._plan(tracker, frame, owner)
+            update = await self._run(self._track(tracker, plan, picture, {}))
         answer = Answer(frame.id, frame.timestamp, 0, update.results)
         return Snapshot(Record(picture.size, masks, answer), update.tracks, update.marked)
 
-    def _plan(self, tracker: FrameTracker, frame: Frame) -> Plan:
+    def _plan(self, tracker: FrameTracker, frame: Frame, owner: str) -> Plan:
         plan = tracker.edit(frame.edits)
-        self._sessions.check_room(len(plan.ids) - len(tracker.ids))
+        self._sessions.check_room(owner, len(plan.ids) - len(tracker.ids))
         return plan
 
     def _decode(self, frame: Frame, size: FrameSize | None = None, reduction: int = 1) -> Picture:
@@ -141,7 +142,7 @@ class Engine:
         """Whether a new session of one target would be let in."""
         try:
             self.check_load()
-            self._sessions.check_adoption(1)
+            self._sessions.check_adoption(None, 1)
         except ServerFullError:
             return False
         return True

@@ -12,8 +12,7 @@ from typing import Any
 import cv2
 import grpc
 import numpy as np
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health_pb2
 from prometheus_client import CollectorRegistry
 
 from gatrack import ServerInfo
@@ -29,12 +28,12 @@ from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
 from gatrack_server.sessions.sessions import Sessions
 from gatrack_server.transport.access import Access
+from gatrack_server.transport.intake import Intake, window_bytes
 from gatrack_server.transport.servicer import SERVICE_NAME, TrackerServicer
+from gatrack_server.transport.standard import StandardServices
 
 logger = logging.getLogger(__name__)
 
-# Beside a stream for each session: calls that start, describe or end one, and health checks.
-_OTHER_CALLS = 1024
 _DRAIN_DELAY_WITH_STORE_S = 2
 
 
@@ -70,10 +69,11 @@ async def run_server(
             from gatrack_server.sessions.store import open_store
 
             url = settings.store.get_secret_value()
-            store = await cleanup.enter_async_context(open_store(settings, url))
+            store = await cleanup.enter_async_context(open_store(settings, url, len(access.owners)))
         source = find_model(settings.model, settings.preset)
-        most_calls = 2 * settings.max_sessions + _OTHER_CALLS
-        server = grpc.aio.server(options=_options(settings), maximum_concurrent_rpcs=most_calls)
+        server = grpc.aio.server(
+            options=_options(settings), maximum_concurrent_rpcs=settings.max_calls
+        )
         address = _listen(server, settings.host, settings.port, access.credentials)
         metrics = Metrics(CollectorRegistry(), with_store=store is not None)
         metrics.store_up.set_function(lambda: store is not None and store.up)
@@ -83,9 +83,9 @@ async def run_server(
         # This may take seconds, so a bad device, file or port is reported before.
         backend = await asyncio.to_thread(_open_backend, source, settings)
         cleanup.callback(backend.close)
-        settings = settings.fitted(backend.pool.size, backend.slot_bytes)
+        settings = settings.fitted(backend.pool.size, backend.slot_bytes, len(access.owners))
         batcher = cleanup.enter_context(Batcher(backend, settings.threads, metrics.count_batch))
-        sessions = Sessions(settings, backend, metrics, clock)
+        sessions = Sessions(settings, backend, metrics, clock, access.owners)
         engine = Engine(settings, sessions, backend, batcher, metrics)
         keeper = Keeper(sessions, settings)
         if store:
@@ -96,13 +96,13 @@ async def run_server(
             keeper = SharedKeeper(sessions, settings, store, codec, engine.load, metrics)
         most_bytes = settings.max_message_mb * MEGABYTE
         info = describe(backend, settings.tracking, most_bytes, settings.idle_timeout_s)
-        servicer = TrackerServicer(info, settings, engine, sessions, keeper, access, metrics)
-        checker = health.aio.HealthServicer()
-        await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
-        server.add_generic_rpc_handlers([servicer.handler()])
-        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-        services = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(services, server)
+        intake = Intake(settings)
+        servicer = TrackerServicer(
+            info, settings, engine, sessions, keeper, access, intake, metrics
+        )
+        standard = StandardServices(SERVICE_NAME, intake)
+        await standard.health.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+        server.add_generic_rpc_handlers([servicer.handler(), *standard.handlers()])
 
         cleanup.callback(asyncio.create_task(_expire(sessions, settings.idle_timeout_s)).cancel)
         await server.start()
@@ -111,7 +111,7 @@ async def run_server(
             yield RunningServer(address, metrics_address, info, metrics, backend, engine, keeper)
         finally:
             monitor.serving, is_lost = False, engine.device_lost.done
-            await checker.enter_graceful_shutdown()
+            await standard.health.enter_graceful_shutdown()
             # A proxy needs a moment to notice, and until then it would send the streams back here.
             await asyncio.sleep(0 if is_lost() else _drain_delay_s(settings))
             if not is_lost():
@@ -133,6 +133,11 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # With port reuse, a second server would bind silently and get half of the calls.
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.max_message_mb * MEGABYTE),
+        # gRPC's probe would widen every stream's window to 4 MB or far more, read or not.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", window_bytes(settings)),
+        # The probe would also have raised this from 16 kB.
+        ("grpc.http2.max_frame_size", MEGABYTE),
         # Pings find clients that have vanished, and the SDK's own pings must be tolerated.
         ("grpc.keepalive_time_ms", 60_000),
         ("grpc.keepalive_timeout_ms", 60_000),

@@ -11,9 +11,12 @@ from gatrack._settings import TrackingSettings, usable_cores
 from gatrack.errors import ConfigurationError
 from gatrack_model.backends.backend import MEGABYTE
 from gatrack_model.formats.designs import PRESETS
+from gatrack_server.sessions.shares import most_for_one
 
 # Valkey and Redis take values of up to 512 MiB.
 _MAX_SNAPSHOT_BYTES = 400 * MEGABYTE
+# Beside a stream for each session: calls that start, describe or end one, and health checks.
+_OTHER_CALLS = 1024
 _USUAL = TrackingSettings()
 
 
@@ -96,7 +99,9 @@ class Settings(BaseSettings):
         description="Memory for the targets of all sessions, with or without a stream.",
     )
     frame_memory_mb: int = Field(
-        1024, ge=1, description="Memory for frames being tracked; further frames wait."
+        1024,
+        ge=1,
+        description="Memory for frames; further ones wait with their senders.",
     )
     idle_timeout_s: float = Field(
         900, gt=0, description="A session that gets no frame for this long expires."
@@ -127,12 +132,18 @@ class Settings(BaseSettings):
     def tracking(self) -> TrackingSettings:
         return TrackingSettings(**self.model_dump(include=set(TrackingSettings._fields)))
 
-    def fitted(self, slots: int, slot_bytes: int) -> "Settings":
+    @property
+    def max_calls(self) -> int:
+        return 2 * self.max_sessions + _OTHER_CALLS
+
+    def fitted(self, slots: int, slot_bytes: int, owners: int) -> "Settings":
         """With limits that the cache can meet, so that no hopeless request is called retryable."""
         storable = max(_MAX_SNAPSHOT_BYTES // slot_bytes, 1) if self.store else slots
         limits = {
             "max_targets": slots,
-            "max_targets_per_session": min(self.max_targets_per_session, slots, storable),
+            "max_targets_per_session": min(
+                self.max_targets_per_session, most_for_one(slots, owners), storable
+            ),
         }
         return self.model_copy(update=limits)
 

@@ -5,7 +5,7 @@ No method here awaits, so each change is atomic on the event loop.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.values import Array, Nodes, Update
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
+from gatrack_server.sessions.shares import Shares
 
 MAX_UNACKNOWLEDGED = 32
 
@@ -145,7 +146,12 @@ class Writer:
 
 class Sessions:
     def __init__(
-        self, settings: Settings, backend: Backend, metrics: Metrics, clock: Callable[[], float]
+        self,
+        settings: Settings,
+        backend: Backend,
+        metrics: Metrics,
+        clock: Callable[[], float],
+        owners: Collection[str],
     ) -> None:
         self._settings = settings
         self._backend = backend
@@ -154,40 +160,45 @@ class Sessions:
         self._sessions: dict[str, Session] = {}
         self._owned: Counter[str] = Counter()
         self._pool = backend.pool
-        self._starting = 0
+        # A session that is starting counts too.
+        self._places = Shares("sessions", settings.max_sessions, owners)
+        self._slots = Shares("slots", self._pool.size, owners)
         # Attached targets count too, so that there is always room to park them.
-        self._targets = 0
-        self._max_targets = settings.session_memory_mb * MEGABYTE // backend.slot_bytes
+        most = settings.session_memory_mb * MEGABYTE // backend.slot_bytes
+        self._targets = Shares("targets", most, owners)
         metrics.sessions.set_function(lambda: len(self._sessions))
-        metrics.targets.set_function(lambda: self._targets)
+        metrics.targets.set_function(lambda: self._targets.used)
         metrics.free_slots.set_function(lambda: self._pool.free)
 
     @contextmanager
-    def admit(self) -> Iterator[None]:
+    def admit(self, owner: str) -> Iterator[None]:
         """Hold a place for a session while its first frame is worked on."""
         self._check_count()
-        self._starting += 1
-        try:
+        with self._places.holding(owner):
             yield
-        finally:
-            self._starting -= 1
 
-    def check_room(self, new_targets: int) -> None:
+    def check_room(self, owner: str | None, new_targets: int) -> None:
+        """Without an owner, for a token that has nothing yet."""
         self._pool.check(new_targets)
-        if self._targets + new_targets > self._max_targets:
+        if (used := self._targets.used) + new_targets > self._targets.total:
             raise ServerFullError(
                 f"the server is full: {new_targets:,} more targets were asked for, and its "
                 f"{self._settings.session_memory_mb:,} MB of session memory hold "
-                f"{self._targets:,} of at most {self._max_targets:,}"
+                f"{used:,} of at most {self._targets.total:,}"
             )
+        if owner is not None:
+            self._slots.check(owner, new_targets)
+            self._targets.check(owner, new_targets)
 
-    def check_adoption(self, targets: int) -> None:
+    def check_adoption(self, owner: str | None, targets: int) -> None:
         self._check_count()
-        self.check_room(targets)
+        self.check_room(owner, targets)
+        if owner is not None:
+            self._places.check(owner, 1)
 
     def add(self, session_id: str, owner: str, snapshot: Snapshot) -> Session:
         record, tracks, nodes = snapshot
-        self.check_room(len(nodes))
+        self.check_room(owner, len(nodes))
         most = self._settings.max_targets_per_session
         tracker = new_tracker(self._backend.model, record.size, record.masks, most)
         tracker.ids, tracker.tracks = tuple(nodes), tracks
@@ -195,7 +206,8 @@ class Sessions:
         session = Session(session_id, owner, record, tracker, slots, parked(nodes), self.clock())
         self._sessions[session_id] = session
         self._owned[owner] += 1
-        self._targets += len(nodes)
+        self._places.add(owner, 1)
+        self._targets.add(owner, len(nodes))
         return session
 
     def find(self, session_id: str, owner: str) -> Session | None:
@@ -213,7 +225,10 @@ class Sessions:
 
     def attach(self, session: Session, opening: Opening) -> Writer:
         if session.parked is not None:
+            self._pool.check(count := len(session.tracker.ids))
+            self._slots.check(session.owner, count)
             session.slots.load(session.tracker.ids, session.parked)
+            self._slots.add(session.owner, count)
             session.parked = None
         self._revoke(session, superseded())
         session.writer, session.opening = Writer(session), opening
@@ -230,7 +245,7 @@ class Sessions:
         if session.writer is writer:
             self._revoke(session, SessionSupersededError("the stream has ended"))
             session.parked = self.park(session)
-            session.slots.release()
+            self._release_slots(session)
 
     @contextmanager
     def working(self, writer: Writer) -> Iterator[None]:
@@ -248,10 +263,11 @@ class Sessions:
         writer.check()
         session = writer.session
         growth = len(update.results) - len(session.tracker.ids)
-        self.check_room(growth)
+        self.check_room(session.owner, growth)
         session.slots.commit(update)
         session.tracker.commit(update)
-        self._targets += growth
+        self._slots.add(session.owner, growth)
+        self._targets.add(session.owner, growth)
         record = session.record.answered(answer, acknowledged)
         session.record = record._replace(
             last_answer=answer, frames_applied=record.frames_applied + 1
@@ -279,17 +295,22 @@ class Sessions:
         if self.holds(session):
             del self._sessions[session.id]
             self._revoke(session, reason)
-            session.slots.release()
+            self._release_slots(session)
             session.parked = None
             self._owned[session.owner] -= 1
-            self._targets -= len(session.tracker.ids)
+            self._places.add(session.owner, -1)
+            self._targets.add(session.owner, -len(session.tracker.ids))
+
+    def _release_slots(self, session: Session) -> None:
+        self._slots.add(session.owner, -len(session.slots.by_target))
+        session.slots.release()
 
     def _end(self, session: Session, cause: str, story: str) -> None:
         self.forget(session, SessionNotFoundError(f"session {session.id!r} {story}"))
         self._metrics.sessions_ended[cause].inc()
 
     def _check_count(self) -> None:
-        if len(self._sessions) + self._starting >= self._settings.max_sessions:
+        if self._places.used >= self._settings.max_sessions:
             raise ServerFullError(
                 f"the server is full: it has its limit of {self._settings.max_sessions:,} sessions"
             )

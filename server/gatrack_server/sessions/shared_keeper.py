@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from gatrack.errors import GatrackError, ServerUnavailableError
+from gatrack.errors import GatrackError, ServerFullError, ServerUnavailableError
 from gatrack_model.backends.backend import MEGABYTE
 from gatrack_server.engine.capacity import Load
 from gatrack_server.runtime.metrics import Metrics
@@ -101,7 +101,7 @@ class SharedKeeper(Keeper):
             # Whatever can be refused is, before the claim ends another stream.
             self._codec.check(origin)
             if not sessions.find(session_id, owner):
-                sessions.check_adoption(len(info.target_ids))
+                sessions.check_adoption(owner, len(info.target_ids))
             fields = self._fields(None, opening, self._settings.idle_timeout_s, True)
             reply = await self._store.ask(
                 "claim", session_id, owner, reply_bytes=size, resume=opening.resume, **fields
@@ -113,7 +113,7 @@ class SharedKeeper(Keeper):
             if held:
                 sessions.forget(held, superseded())
             snapshot = await asyncio.to_thread(self._codec.decode, data)
-            sessions.check_adoption(len(snapshot.nodes))
+            sessions.check_adoption(owner, len(snapshot.nodes))
             session = sessions.add(session_id, owner, snapshot)
             self._leases[session] = lease = _Lease(session, epoch, session.record, size)
             self._tasks.add(task := asyncio.create_task(self._keep(lease)))
@@ -275,6 +275,10 @@ class SharedKeeper(Keeper):
     def _refusal(self, outcome: str, session_id: str) -> GatrackError:
         if outcome == "superseded":
             return superseded()
+        if outcome == "over its share":
+            return ServerFullError(
+                "this token has its share of the session store's memory; end some sessions"
+            )
         return self._too_many() if outcome == "too many" else not_found(session_id, self._settings)
 
     def _turn(self, session_id: str) -> asyncio.Lock:

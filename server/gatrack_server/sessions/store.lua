@@ -1,6 +1,7 @@
--- Every change to a stored session, each one atomic. KEYS are the session's hash and the sorted set
--- of its owner's sessions, by time of expiry. ARGV are a JSON request, its info and its snapshot.
-local session, owned = KEYS[1], KEYS[2]
+-- Every change to a stored session, each one atomic. KEYS are the session's hash, the sorted set of
+-- its owner's sessions by time of expiry, and a hash of their sizes with the total. ARGV are a JSON
+-- request, the session's info and its snapshot.
+local session, owned, sizes = KEYS[1], KEYS[2], KEYS[3]
 local request, info, snapshot = cjson.decode(ARGV[1]), ARGV[2], ARGV[3]
 local time = redis.call("TIME")
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -19,11 +20,52 @@ local function prolong()
   redis.call("PEXPIRE", session, request.expires_ms)
 end
 
+local function weigh(key, bytes)
+  local before = tonumber(redis.call("HGET", sizes, key) or 0)
+  if bytes > 0 then
+    redis.call("HSET", sizes, key, bytes)
+  else
+    redis.call("HDEL", sizes, key)
+  end
+  if bytes ~= before and redis.call("HINCRBY", sizes, "total", bytes - before) == 0 then
+    redis.call("DEL", sizes)
+  end
+end
+
+local function expired()
+  return redis.call("ZRANGEBYSCORE", owned, "-inf", now)
+end
+
 local function list()
   prolong()
+  for _, key in ipairs(expired()) do
+    weigh(key, 0)
+  end
+  weigh(session, redis.call("HSTRLEN", session, "snapshot"))
   redis.call("ZREMRANGEBYSCORE", owned, "-inf", now)
   redis.call("ZADD", owned, now + request.expires_ms, session)
-  redis.call("PEXPIRE", owned, math.max(request.longest_ms, redis.call("PTTL", owned)))
+  local left_ms = math.max(request.longest_ms, redis.call("PTTL", owned))
+  redis.call("PEXPIRE", owned, left_ms)
+  redis.call("PEXPIRE", sizes, left_ms)
+end
+
+-- Half of the store's memory is kept in equal parts for the tokens. It only reads, so that a full
+-- store still refuses the write that follows.
+local function is_over_share()
+  if request.owners == 1 then
+    return false
+  end
+  local memory = redis.pcall("INFO", "memory")
+  local most = type(memory) == "string" and tonumber(memory:match("maxmemory:(%d+)")) or 0
+  if most == 0 then
+    return false
+  end
+  local kept, own = most / (2 * request.owners), tonumber(redis.call("HGET", sizes, "total") or 0)
+  for _, key in ipairs(expired()) do
+    own = own - tonumber(redis.call("HGET", sizes, key) or 0)
+  end
+  local used = tonumber(memory:match("used_memory:(%d+)"))
+  return own > 0 and own + #snapshot > kept and used + #snapshot > most / 2 + kept
 end
 
 local function hold(epoch)
@@ -45,6 +87,9 @@ if request.action == "create" then
   if not exists then
     if redis.call("ZCOUNT", owned, now, "+inf") >= request.most_sessions then
       return { "too many" }
+    end
+    if is_over_share() then
+      return { "over its share" }
     end
     hold(0)
     fill()
@@ -101,6 +146,7 @@ end
 -- The mark that is left keeps a late write from bringing the session back.
 redis.call("DEL", session)
 redis.call("ZREM", owned, session)
+weigh(session, 0)
 redis.call("HSET", session, "ended", 1)
 redis.call("PEXPIRE", session, request.longest_ms + 60000)
 return { "ok" }

@@ -30,12 +30,12 @@ _SETTLING_S = 2
 
 class Reply(NamedTuple):
     outcome: str
-    """ok, missing, ended, superseded or too many."""
+    """ok, missing, ended, superseded, too many or over its share."""
     values: list[Any]
 
 
 class Store:
-    def __init__(self, redis: Redis, settings: Settings) -> None:
+    def __init__(self, redis: Redis, settings: Settings, owners: int) -> None:
         self.up = True
         self._settled_at = 0.0
         self._redis = redis
@@ -43,6 +43,7 @@ class Store:
         self._constants = {
             "longest_ms": round(1000 * settings.idle_timeout_s) + 1,
             "most_sessions": settings.max_sessions_per_token,
+            "owners": owners,
         }
 
     def check(self) -> None:
@@ -67,7 +68,7 @@ class Store:
     ) -> Reply:
         self.check()
         request = json.dumps({"action": action, "owner": owner} | self._constants | fields)
-        keys = f"gatrack:session:{session_id}", f"gatrack:owner:{owner}"
+        keys = f"gatrack:session:{session_id}", f"gatrack:owner:{owner}", f"gatrack:bytes:{owner}"
         arguments = request, info, snapshot
         try:
             async with asyncio.timeout(
@@ -107,7 +108,7 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(settings: Settings, url: str) -> AsyncIterator[Store]:
+async def open_store(settings: Settings, url: str, owners: int) -> AsyncIterator[Store]:
     try:
         # One retry replaces a connection that a restart of the store has broken.
         pool = BlockingConnectionPool.from_url(
@@ -118,7 +119,7 @@ async def open_store(settings: Settings, url: str) -> AsyncIterator[Store]:
         # Its own message may quote the password.
         raise ConfigurationError("--store has an option or a number that is not valid") from None
     async with Redis.from_pool(pool) as redis:
-        store = Store(redis, settings)
+        store = Store(redis, settings, owners)
         try:
             await store.probe()
         except (RedisError, OSError) as error:

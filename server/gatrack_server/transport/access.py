@@ -36,6 +36,10 @@ class Access:
         if self._owners and not self.credentials:
             logger.warning("tokens travel in the clear, unless a proxy in front has TLS")
 
+    @property
+    def owners(self) -> set[str]:
+        return self._owners or {""}
+
     def owner(self, metadata: Iterable[Any] | None) -> str:
         """Stands for the caller's token, without giving it away. Empty if none is needed."""
         if not self._owners:

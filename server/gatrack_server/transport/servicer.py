@@ -6,24 +6,27 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from gatrack import ServerInfo
 from gatrack.errors import GatrackError, InternalError, InvalidInputError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.status import ERROR_NAMES, SESSION_KEY, code_of, status_of
+from gatrack_model.backends.backend import MEGABYTE
 from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
 from gatrack_server.sessions.sessions import Opening, Sessions
+from gatrack_server.sessions.shares import Shares
 from gatrack_server.transport import messages
 from gatrack_server.transport.access import Access
+from gatrack_server.transport.intake import FIRST_MESSAGE_TIMEOUT_S, Context, Inbox, Intake, Request
+from gatrack_server.transport.standard import serialized
 from gatrack_server.transport.streams import Stream
 
 logger = logging.getLogger(__name__)
@@ -31,15 +34,10 @@ logger = logging.getLogger(__name__)
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Tracker"].full_name
 MAX_ID_LENGTH = 128
 MIN_KEY_LENGTH = 16
-# Further starts wait unread, which bounds the memory that their frames take.
-STARTS_AT_ONCE = 16
-# A slower upload gives up its turn, or a few callers that vanish would hold up every start.
-_UPLOAD_TURN_S = 1
-_FIRST_MESSAGE_TIMEOUT_S = 60
+# Nothing tells a first frame's size before it is read. This holds 4K in raw pixels.
+_START_BYTES = 32 * MEGABYTE
 
-Context = grpc.aio.ServicerContext[Any, Any]
-Request = TypeVar("Request", bound=Message)
-Method = Callable[[Context, str], Awaitable[Message | None]]
+Method = Callable[[Inbox, str], Awaitable[Message | None]]
 """It is given the call and its owner."""
 
 
@@ -52,6 +50,7 @@ class TrackerServicer:
         sessions: Sessions,
         keeper: Keeper,
         access: Access,
+        intake: Intake,
         metrics: Metrics,
     ) -> None:
         self._info = messages.from_info(info)
@@ -61,7 +60,8 @@ class TrackerServicer:
         self._keeper = keeper
         self._access = access
         self._metrics = metrics
-        self._starts = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._intake = intake
+        self._calls = Shares("calls at once", settings.max_calls, access.owners)
         self._stopping: asyncio.Future[None] = asyncio.Future()
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -75,7 +75,7 @@ class TrackerServicer:
             "GetInfo": (unary, self._get_info),
         }
         handlers = {
-            name: kind(partial(self._serve, method), None, lambda reply: reply.SerializeToString())
+            name: kind(partial(self._serve, method), None, serialized)
             for name, (kind, method) in methods.items()
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
@@ -86,7 +86,9 @@ class TrackerServicer:
 
     async def _serve(self, method: Method, _requests: object, context: Context) -> Message | None:
         try:
-            return await method(context, self._access.owner(context.invocation_metadata()))
+            owner = self._access.owner(context.invocation_metadata())
+            with self._calls.holding(owner), Inbox(self._intake, context, owner) as inbox:
+                return await method(inbox, owner)
         except GatrackError as error:
             self._fail(context, error)
         except grpc.aio.BaseError:
@@ -106,21 +108,23 @@ class TrackerServicer:
         context.set_details(details)
         context.set_trailing_metadata(trailers)
 
-    async def _start_session(self, context: Context, owner: str) -> pb.StartSessionResponse:
+    async def _start_session(self, inbox: Inbox, owner: str) -> pb.StartSessionResponse:
         self._keeper.check()
         self._engine.check_load()
-        with self._sessions.admit(), ExitStack() as turn:
-            await self._starts.acquire()
-            turn.callback(self._starts.release)
-            lapse = asyncio.get_running_loop().call_later(_UPLOAD_TURN_S, turn.close)
-            request = await _read_first(context, pb.StartSessionRequest)
-            lapse.cancel()
+        with self._sessions.admit(owner):
+            received = await inbox.frame(
+                pb.StartSessionRequest, _START_BYTES, FIRST_MESSAGE_TIMEOUT_S
+            )
+            if received is None:
+                raise _no_request(pb.StartSessionRequest)
+            request, claim = received
+            claim.working = True
             if request.request_key:
                 _check_length("request_key", request.request_key, MIN_KEY_LENGTH)
             began, first = time.perf_counter(), None
             try:
                 frame = messages.to_first_frame(request, self._settings)
-                first = await self._engine.start(frame, request.masks)
+                first = await self._engine.start(frame, request.masks, owner)
             finally:
                 self._metrics.count_frame(first is not None, began)
             session_id = await asyncio.to_thread(_session_id, request, owner)
@@ -129,11 +133,11 @@ class TrackerServicer:
         answer = messages.from_answer(first.record.last_answer)
         return pb.StartSessionResponse(session_id=session_id, answer=answer)
 
-    async def _track(self, context: Context, owner: str) -> None:
-        if plain := _plain_opening(context):
+    async def _track(self, inbox: Inbox, owner: str) -> None:
+        if plain := _plain_opening(inbox.context):
             opening = plain
         else:
-            opening = _opening(await _read_first(context, pb.TrackRequest))
+            opening = _opening(await _read_first(inbox, pb.TrackRequest))
         if opening.live and not opening.resume:
             found = await self._keeper.describe(opening.session_id, owner)
             if found.frames_applied == 1 and not found.attached:
@@ -141,10 +145,7 @@ class TrackerServicer:
         writer = await self._keeper.attach(opening, owner)
         self._metrics.streams_opened["resumed" if opening.resume else "new"].inc()
         _log("resumed" if opening.resume else "opened", opening.session_id)
-        read = partial(_read, context, pb.TrackRequest)
-        stream = Stream(
-            writer, read, context.write, self._engine, self._keeper, self._settings, self._metrics
-        )
+        stream = Stream(writer, inbox, self._engine, self._keeper, self._settings, self._metrics)
         writer.task = work = asyncio.create_task(stream.run(greet=not plain))
         try:
             # Waiting beside the work lets a stream end even if its client has stopped reading.
@@ -161,22 +162,22 @@ class TrackerServicer:
             work.cancel()
             self._keeper.release(writer)
 
-    async def _get_session(self, context: Context, owner: str) -> pb.GetSessionResponse:
-        session_id = (await _read_first(context, pb.GetSessionRequest)).session_id
+    async def _get_session(self, inbox: Inbox, owner: str) -> pb.GetSessionResponse:
+        session_id = (await _read_first(inbox, pb.GetSessionRequest)).session_id
         _check_length("session_id", session_id)
         summary = await self._keeper.describe(session_id, owner)
         return pb.GetSessionResponse(session=messages.from_summary(summary))
 
-    async def _end_session(self, context: Context, owner: str) -> pb.EndSessionResponse:
-        request = await _read_first(context, pb.EndSessionRequest)
+    async def _end_session(self, inbox: Inbox, owner: str) -> pb.EndSessionResponse:
+        request = await _read_first(inbox, pb.EndSessionRequest)
         _check_length("session_id", request.session_id)
         _check_length("claim", request.claim)
         await self._keeper.end(request.session_id, owner, request.claim)
         _log("ended", request.session_id)
         return pb.EndSessionResponse()
 
-    async def _get_info(self, context: Context, _owner: str) -> pb.GetInfoResponse:
-        if (await _read_first(context, pb.GetInfoRequest)).starting:
+    async def _get_info(self, inbox: Inbox, _owner: str) -> pb.GetInfoResponse:
+        if (await _read_first(inbox, pb.GetInfoRequest)).starting:
             self._engine.check_load()
         return self._info
 
@@ -202,26 +203,17 @@ def _check_length(name: str, text: str, least: int = 0) -> None:
         )
 
 
-async def _read(context: Context, kind: type[Request]) -> Request | None:
-    data = await context.read()
-    try:
-        return kind.FromString(data) if isinstance(data, bytes) else None
-    except DecodeError:
-        raise InvalidInputError(f"a message is not a {kind.__name__}") from None
-
-
-async def _read_first(context: Context, kind: type[Request]) -> Request:
-    try:
-        async with asyncio.timeout(_FIRST_MESSAGE_TIMEOUT_S):
-            request = await _read(context, kind)
-    except TimeoutError:
-        request = None
-    if request is None:
-        needed = "`open`" if kind is pb.TrackRequest else f"a {kind.__name__}"
-        raise InvalidInputError(
-            f"the call must begin with {needed}, within {_FIRST_MESSAGE_TIMEOUT_S} s"
-        )
+async def _read_first(inbox: Inbox, kind: type[Request]) -> Request:
+    if (request := await inbox.small(kind, FIRST_MESSAGE_TIMEOUT_S)) is None:
+        raise _no_request(kind)
     return request
+
+
+def _no_request(kind: type[Message]) -> InvalidInputError:
+    needed = "`open`" if kind is pb.TrackRequest else f"a {kind.__name__}"
+    return InvalidInputError(
+        f"the call must begin with {needed}, within {FIRST_MESSAGE_TIMEOUT_S} s"
+    )
 
 
 def _plain_opening(context: Context) -> Opening | None:

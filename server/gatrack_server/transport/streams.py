@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
 
 from gatrack.errors import (
     GatrackError,
@@ -20,6 +19,7 @@ from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
 from gatrack_server.sessions.sessions import Answer, Writer
 from gatrack_server.transport import messages
+from gatrack_server.transport.intake import Inbox, Received
 
 logger = logging.getLogger(__name__)
 
@@ -27,26 +27,25 @@ logger = logging.getLogger(__name__)
 MAX_WAITING_FRAMES = 3
 MAX_WAITING_ANSWERS = 4096
 
-Read = Callable[[], Awaitable[pb.TrackRequest | None]]
-Write = Callable[[pb.TrackResponse], Awaitable[None]]
-
 
 class LiveBacklog:
     """Frames read but not yet answered. A new frame turns those without edits into drops."""
 
     def __init__(self) -> None:
-        self._entries: deque[pb.Frame | Answer] = deque()
+        self._entries: deque[Received[pb.Frame] | Answer] = deque()
         self._frames = 0
         self._closed = False
         self._changed = asyncio.Condition()
 
-    async def put(self, frame: pb.Frame) -> None:
+    async def put(self, frame: Received[pb.Frame]) -> None:
         async with self._changed:
             # Each put drops the frame before it, so only the last can be droppable.
             last = self._entries[-1] if self._entries else None
-            if isinstance(last, pb.Frame) and not last.edits:
-                self._entries[-1] = messages.unapplied(last, None)
+            if isinstance(last, Received) and not last.message.edits:
+                self._entries[-1] = messages.unapplied(last.message, None)
+                last.claim.release()
                 self._frames -= 1
+            del last  # A dropped frame must not stay in memory through the wait.
             self._entries.append(frame)
             self._frames += 1
             self._changed.notify_all()
@@ -57,12 +56,12 @@ class LiveBacklog:
             self._closed = True
             self._changed.notify_all()
 
-    async def get(self) -> pb.Frame | Answer | None:
+    async def get(self) -> Received[pb.Frame] | Answer | None:
         """The oldest entry, or None once all are taken and no more will come."""
         async with self._changed:
             await self._changed.wait_for(lambda: self._entries or self._closed)
             entry = self._entries.popleft() if self._entries else None
-            self._frames -= isinstance(entry, pb.Frame)
+            self._frames -= isinstance(entry, Received)
             self._changed.notify_all()
             return entry
 
@@ -74,19 +73,18 @@ class Stream:
     def __init__(
         self,
         writer: Writer,
-        read: Read,
-        write: Write,
+        inbox: Inbox,
         engine: Engine,
         keeper: Keeper,
         settings: Settings,
         metrics: Metrics,
     ) -> None:
-        """`read` and `write` are the gRPC call's. `writer` is its right to change its session."""
+        """`writer` is the call's right to change its session."""
         self.answering = asyncio.Lock()
         """Held from the start of a frame's tracking until its answer is written."""
         self._writer = writer
-        self._read = read
-        self._write = write
+        self._inbox = inbox
+        self._write = inbox.context.write
         self._engine = engine
         self._keeper = keeper
         self._settings = settings
@@ -122,24 +120,30 @@ class Stream:
         try:
             while (frame := await self._next_frame()) is not None:
                 await backlog.put(frame)
+                del frame
         finally:
             await backlog.close()
 
-    async def _next_frame(self) -> pb.Frame | None:
-        request = await self._read()
-        if request is not None and not request.HasField("frame"):
+    async def _next_frame(self) -> Received[pb.Frame] | None:
+        size = self._writer.session.record.size
+        received = await self._inbox.frame(pb.TrackRequest, 3 * size.width * size.height)
+        if received and not received.message.HasField("frame"):
             raise InvalidInputError("every message of a stream but its opening must be a frame")
-        return None if request is None else request.frame
+        return received and Received(received.message.frame, received.claim)
 
-    async def _answer(self, entry: pb.Frame | Answer | None) -> bool:
+    async def _answer(self, entry: Received[pb.Frame] | Answer | None) -> bool:
         """Whether there was anything to answer."""
         if entry is None:
             return False
         async with self.answering:
             acknowledged = size = 0
-            if isinstance(entry, pb.Frame):
-                answer, acknowledged = await self._track(entry), entry.acknowledged
-                size = entry.ByteSize() if entry.sequence and self._keeper.stores else 0
+            if isinstance(entry, Received):
+                frame, claim = entry
+                claim.working = True
+                answer, acknowledged = await self._track(frame), frame.acknowledged
+                size = frame.ByteSize() if frame.sequence and self._keeper.stores else 0
+                del frame, entry  # The write may wait for as long as the caller does not read.
+                claim.release()
             else:
                 answer = entry
                 self._metrics.frames["dropped"].inc()

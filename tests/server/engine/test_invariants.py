@@ -58,7 +58,9 @@ def test_2_a_live_stream_reports_its_drops_and_never_drops_an_edit(gate, served,
     from gatrack_server.transport.streams import LiveBacklog
 
     read, put = [], LiveBacklog.put
-    monkeypatch.setattr(LiveBacklog, "put", lambda self, f: read.append(f.id) or put(self, f))
+    monkeypatch.setattr(
+        LiveBacklog, "put", lambda self, f: read.append(f.message.id) or put(self, f)
+    )
     stream = served.open(served.start_session(clip.jpegs[0], a=clip.ball[0]), pb.STREAM_MODE_LIVE)
     gate.close_after(0)
     stream.send(id=1, encoded=clip.jpegs[1])

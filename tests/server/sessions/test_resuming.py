@@ -12,7 +12,6 @@ from clips import encode
 from gatrack import Frame, RemoveTarget, SetTarget
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack_server.sessions import shared_keeper, snapshots
-from gatrack_server.transport.servicer import STARTS_AT_ONCE
 from harness import boxes_of, eventually
 from relay import Relay
 from tools import ROOT, Valkey
@@ -255,7 +254,7 @@ def test_after_an_outage_a_session_s_holder_saves_before_it_is_adopted(
 def test_starts_that_never_arrive_hold_up_no_other(served, clip):
     never = threading.Event()
     start = served.channel.stream_unary("/gatrack.v1.Tracker/StartSession")
-    stalled = [start.future(iter(never.wait, True)) for _ in range(STARTS_AT_ONCE)]
+    stalled = [start.future(iter(never.wait, True)) for _ in range(16)]
     try:
         served.client.info()  # By its answer, they have all been taken in.
         request = pb.StartSessionRequest(frame=pb.Frame(encoded=clip.jpegs[0]))
