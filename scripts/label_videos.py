@@ -21,6 +21,7 @@ from transformers import pipeline
 
 import gatrack
 from gatrack.video import Pixels
+from gatrack_model.formats.hub import REVISIONS
 
 DETECTOR = "facebook/detr-resnet-50"
 STRIDE, STRETCH = 4, 10
@@ -85,7 +86,7 @@ def main() -> None:
     parser.add_argument("videos", nargs="+", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    detector = pipeline("object-detection", DETECTOR)
+    detector = pipeline("object-detection", DETECTOR, revision=REVISIONS[DETECTOR])
     detector.image_processor.size = {"shortest_edge": 360, "longest_edge": 640}
     client = gatrack.LocalClient(model="accurate", threads=1)
     with arguments.output.open("a+", buffering=1) as output:

@@ -29,7 +29,15 @@ def write_video(path, frames, codec="libx264", *, times_ms=None, options=None, *
         for name, value in extras.items():
             setattr(stream.codec_context, name, value)
         for index, frame in enumerate(frames):
-            image = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="bgr24")
+            layout = (
+                "bgr24" if frame.itemsize == 1 else "gray16le" if frame.ndim == 2 else "rgb48le"
+            )
+            image = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format=layout)
+            if "colorspace" in extras:
+                image = image.reformat(
+                    format=stream.pix_fmt, dst_colorspace="BT2020", dst_color_range="MPEG"
+                )
+                image.colorspace = extras["colorspace"]
             if times_ms:
                 image.pts, image.time_base = times_ms[index], extras["time_base"]
             container.mux(stream.encode(image))
@@ -40,3 +48,18 @@ def write_video(path, frames, codec="libx264", *, times_ms=None, options=None, *
             samples.sample_rate, samples.pts = 8000, 0
             container.mux(sound.encode(samples) + sound.encode())
     return path
+
+
+def as_hdr(frame, curve):
+    """BT.709 pixels as HLG (18) or PQ (16) in BT.2020, with white at 203 nits."""
+    to_bt2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * (frame[..., ::-1] / 255) ** 2.4 @ np.transpose(to_bt2020)
+    if curve == 16:
+        power = (nits / 10_000) ** (2610 / 16384)
+        signal = ((3424 + 2413 * 32 * power) / (4096 + 2392 * 32 * power)) ** (2523 / 32)
+    else:
+        luminance = (nits / 1000 @ [0.2627, 0.6780, 0.0593]).clip(1e-9)
+        scene = nits / 1000 * luminance[..., None] ** (-0.2 / 1.2)
+        bright = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-9)) + 0.55991073
+        signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+    return (255 * signal[..., ::-1]).round().astype(np.uint8)

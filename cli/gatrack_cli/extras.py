@@ -62,7 +62,7 @@ def _extra_of(model: str) -> str | None:
         config = json.loads(header["__metadata__"]["gatrack"])["config"]
         return None if config.get("family", "fast") == "fast" else "published"
     except OSError:
-        hub_name = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", model)
+        hub_name = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@[\w.-]+)?", model)
         is_path = model.endswith((".safetensors", ".pt", ".pth", ".tar"))
         return "accurate" if hub_name and not (is_path or Path(hub_name[1]).exists()) else None
     except (AttributeError, KeyError, TypeError, ValueError):

@@ -12,10 +12,10 @@ from gatrack._sources.images import (
     IMAGE_SUFFIXES,
     TIFF_SUFFIXES,
     Images,
-    Pixels,
     list_images,
     read_image,
 )
+from gatrack._sources.levels import Pixels
 from gatrack._sources.live import Shots, camera_shots, newest_frames
 from gatrack.errors import VideoError
 
@@ -51,11 +51,20 @@ class Video:
     frame_rate: float | None = None
     live: bool = False
     _count: Callable[[], int | None] = field(default=lambda: None, repr=False)
+    _stored: Callable[[], tuple[int, int] | None] = field(default=lambda: None, repr=False)
 
     @property
     def frame_count(self) -> int | None:
         """Of the whole source: what it declares, until reading has found its end."""
         return self._count()
+
+    @property
+    def stored_size(self) -> tuple[int, int] | None:
+        """A video's upright width and height before its pixels are made square.
+
+        None until a frame has been read, and for images and live sources.
+        """
+        return self._stored()
 
 
 def open_video(
@@ -99,4 +108,10 @@ def open_video(
     read = file.backwards if reverse else file.forwards
     frames = (VideoFrame(*frame) for frame in read(start, end))
     name = file.name if remote else path.name
-    return Video(frames, name, file.frame_rate, _count=lambda: file.frame_count)
+    return Video(
+        frames,
+        name,
+        file.frame_rate,
+        _count=lambda: file.frame_count,
+        _stored=lambda: file.display.stored_size if file.display else None,
+    )

@@ -169,8 +169,8 @@ def _takes_no_preset(name: str) -> ConfigurationError:
 
 
 def _is_hub_name(name: str) -> bool:
-    """Whether it is OWNER/NAME, and not a mistyped path."""
+    """Whether it is OWNER/NAME or OWNER/NAME@REVISION, and not a mistyped path."""
     parts = re.fullmatch(
-        r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.pth)(?<!\.tar)", name
+        r"(\w[\w.-]*)/\w[\w.-]*(?<!\.safetensors)(?<!\.pt)(?<!\.pth)(?<!\.tar)(@[\w.-]+)?", name
     )
     return parts is not None and not Path(parts[1]).exists()

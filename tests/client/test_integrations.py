@@ -128,6 +128,19 @@ def test_the_cvat_function_tracks_and_outlives_its_session(serve, clip):
     assert function.track(Context(), image(without(clip.frames[3], clip.ball[3])), state) is None
 
 
+def test_the_cvat_function_takes_more_shapes_than_there_are_slots(serve, clip):
+    served = serve(max_targets=4)
+    function = cvat.create(server=served.server.address)
+    first, second = (
+        function.preprocess_image(None, PIL.Image.fromarray(frame[..., ::-1]))
+        for frame in clip.frames[:2]
+    )
+    marked = auto_annotation.TrackableShape(type="rectangle", points=clip.ball[0].xyxy)
+    for state in [function.init_tracking_state(None, first, marked) for _ in range(6)]:
+        assert Box.from_xyxy(*function.track(None, second, state).points).iou(clip.ball[1]) > 0.7
+    assert served.metric("sessions") == 2
+
+
 def test_detections_go_there_and_back(served, clip):
     xyxy = np.array([clip.ball[0].xyxy, clip.fish[0].xyxy], float)
     targets = to_targets(sv.Detections(xyxy, tracker_id=np.array([7, 3])))

@@ -158,6 +158,10 @@ def test_a_local_camera_is_opened_again_and_released(monkeypatch):
         ("rtsp://admin:SECRET", "must look like"),
         ("rtsp:/admin:SECRET@HOST/cam", "must look like"),
         ("admin:SECRET@HOST/cam", "must look like"),
+        ("HOST/video?pwd=SECRET", "must look like"),
+        ("camera.invalid/video.cgi?u=admin&p=a SECRET", "must look like"),
+        ("camera/user=admin_password=SECRET_channel=1", "must look like"),
+        ("//HOST/SECRET/stream", "must look like"),
         ("ftp://admin:SECRET@HOST/cam", "only rtsp"),
     ],
 )

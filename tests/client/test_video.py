@@ -31,11 +31,28 @@ def write_images(folder, numbers_by_name):
 
 
 @pytest.mark.parametrize(
-    "names", [("F1.png", "f2.PNG", "f10.png"), ("0.25.png", "0.5.png", "10.png")]
+    "names",
+    [
+        ("F1.png", "f2.PNG", "f10.png"),
+        ("0.25.png", "0.5.png", "10.png"),
+        ("frame_1.0.png", "frame_1.05.png", "frame_1.1.png"),
+        ("t0.25s.png", "t0.5s.png", "t0.75s.png"),
+        ("t1s.png", "t1,05s.png", "t1,1s.png"),
+        ("12.30.01.25.png", "12.30.01.5.png", "12.30.01.75.png"),
+        ("clip_1.9.png", "clip_1.10.png", "clip_1.11.png"),
+        ("1.9.png", "1.10.png", "2.1.png"),
+        ("clip_1.7.png", "clip_1.9.png", "clip_1.11.png"),
+    ],
 )
 def test_a_folder_is_read_in_counting_order(tmp_path, names):
     write_images(tmp_path, {"._f1.png": 9, "Thumbs.db": 9} | {n: i for i, n in enumerate(names)})
     assert [frame.pixels[0, 0, 0] for frame in open_video(tmp_path).frames] == [0, 1, 2]
+
+
+def test_names_that_may_be_times_or_counts_are_refused(tmp_path):
+    write_images(tmp_path, {f"a_1.{number}.png": 0 for number in (3, 8, 14, 27)})
+    with pytest.raises(VideoError, match="order of the images"):
+        open_video(tmp_path)
 
 
 def test_frames_mixed_with_their_masks_are_refused(tmp_path):

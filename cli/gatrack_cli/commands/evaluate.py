@@ -125,7 +125,8 @@ def command(
     """Score the tracker on FOLDER, by default in one pass from each sequence's first box.
 
     FOLDER is OTB, UAV123, a split of GOT-10k, LaSOT or MOTChallenge as downloaded, or else a
-    sequence or a folder of them. A sequence has groundtruth_rect.txt, and video.mp4 or img/.
+    sequence or a folder of them. A sequence has a video or img/, and groundtruth_rect.txt or
+    the CSV that `gatrack track` wrote.
     """
     if crowds := find_crowds(folder):
         options = {

@@ -53,7 +53,8 @@ _FRAME = click.IntRange(min=0)
     "--keyframes",
     "keyframe_file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A CSV of frame,target,x,y,width,height,label rows that add, correct and remove targets.",
+    help="A CSV of frame,target,x,y,width,height,label rows that add, correct and remove targets; "
+    "or CVAT's video XML.",
 )
 @click.option("--start", type=_FRAME, metavar="N", help="The lowest frame to track, from 0.")
 @click.option("--end", type=_FRAME, metavar="N", help="The highest frame to track.")
@@ -141,7 +142,7 @@ def command(
         first = next(video.frames)
         height, width = first.pixels.shape[:2]
         marks = dict(zip(names, checked_marks(boxes, clicks, regions, width, height), strict=True))
-        keyframes.check_fit(width, height)
+        keyframes.fit(width, height, video.stored_size)
         if video.live and any(keyframes.boxes):
             raise click.UsageError("a live source drops frames, so only frame 0 can be a keyframe")
         for name, box in keyframes.boxes.get(first.index, {}).items():
@@ -152,6 +153,7 @@ def command(
                 )
             marks |= {name: box} if box else {}
         clip = Clip(video.name, width, height, labels=dict.fromkeys(names, "") | keyframes.labels)
+        clip.stored_size = video.stored_size
         destinations.check_targets(clip)
 
         client = client or connected()

@@ -21,6 +21,8 @@ class Clip:
     """Of the whole video. It is read when the table closes, so it may be corrected until then."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """By target id, and empty for a target without one."""
+    stored_size: tuple[int, int] | None = None
+    """The video's size before its pixels were made square, which is how CVAT shows it."""
     _numbers: dict[str, int] = field(default_factory=dict, init=False)
 
     def label(self, target: str) -> str:

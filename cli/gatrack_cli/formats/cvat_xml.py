@@ -5,12 +5,16 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
-from operator import itemgetter
+from operator import itemgetter, mul
+from pathlib import Path
 from typing import TextIO
+from xml.parsers import expat
 from xml.sax.saxutils import escape
 
 from gatrack import Box, Result
+from gatrack.errors import FileError
 from gatrack_cli.formats.clip import Clip, Write
+from gatrack_model.formats.box_tables import Row
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -20,9 +24,11 @@ def cvat_xml(file: TextIO, clip: Clip) -> Iterator[Write]:
     """The file goes track by track, so boxes wait on disk, in a nameless database."""
     shown: dict[str, Box] = {}
     following = 0
+    stored = clip.stored_size or (clip.width, clip.height)
+    scales = (stored[0] / clip.width, stored[1] / clip.height) * 2
 
     def add(target: str, frame: int, box: Box, outside: bool) -> None:
-        row = clip.number(target), frame, target, outside, *box.xyxy
+        row = clip.number(target), frame, target, outside, *map(mul, box.xyxy, scales)
         boxes.execute("insert into boxes values (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def write(result: Result) -> None:
@@ -49,7 +55,40 @@ def cvat_xml(file: TextIO, clip: Clip) -> Iterator[Write]:
             file.flush()
 
 
+def read_cvat_xml(path: Path) -> tuple[tuple[int, int] | None, list[tuple[int, Row]]]:
+    """The picture's size, and the keyframes of the box tracks, each with its line's number."""
+    parser, rows = expat.ParserCreate(), []
+    track: dict[str, str] = {}
+    texts: dict[str, str] = {}
+    inside = ""
+
+    def begin(tag: str, values: dict[str, str]) -> None:
+        nonlocal track, inside
+        inside, track = tag, values if tag == "track" else track
+        if tag == "box" and track and values.get("keyframe") != "0":
+            box = Box.from_xyxy(*(float(values[name]) for name in ("xtl", "ytl", "xbr", "ybr")))
+            shown = None if values.get("outside") == "1" else box
+            row = Row(int(values["frame"]), track["id"], shown, track.get("label", ""))
+            rows.append((parser.CurrentLineNumber, row))
+
+    parser.buffer_text = True
+    parser.StartElementHandler = begin
+    parser.CharacterDataHandler = lambda text: texts.setdefault(inside, text)
+    try:
+        with path.open("rb") as file:
+            parser.ParseFile(file)
+        size = (int(texts["width"]), int(texts["height"])) if "width" in texts else None
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        raise FileError(
+            f"{path}, line {parser.CurrentLineNumber}: this is not CVAT's video XML: {error!r}"
+        ) from error
+    if not rows:
+        raise FileError(f'{path} has no tracks of boxes; export them as "CVAT for video 1.1"')
+    return size, rows
+
+
 def _document(boxes: sqlite3.Connection, clip: Clip, size: int) -> Iterator[str]:
+    width, height = clip.stored_size or (clip.width, clip.height)
     targets = boxes.execute("select distinct target from boxes order by track")
     labels = "".join(
         f"\n        <label><name>{_text(label)}</name><attributes/></label>"
@@ -68,7 +107,7 @@ def _document(boxes: sqlite3.Connection, clip: Clip, size: int) -> Iterator[str]
       <stop_frame>{size - 1}</stop_frame>
       <labels>{labels}
       </labels>
-      <original_size><width>{clip.width}</width><height>{clip.height}</height></original_size>
+      <original_size><width>{width}</width><height>{height}</height></original_size>
     </task>
   </meta>
 """

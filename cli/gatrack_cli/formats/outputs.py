@@ -13,6 +13,7 @@ from gatrack.video import Pixels
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _TICK = Fraction(1, 90_000)
+_BT601, _BT709 = 6, 1
 _COLOURS_BGR = ((80, 255, 80), (0, 215, 255), (255, 200, 0), (255, 90, 255), (60, 120, 255))
 
 
@@ -31,7 +32,10 @@ class VideoWriter:
         # The pixel format that every player opens needs even sides.
         self._stream.width, self._stream.height = width + width % 2, height + height % 2
         self._stream.pix_fmt = "yuv420p"
-        self._stream.codec_context.time_base = _TICK
+        context = self._stream.codec_context
+        context.time_base = _TICK
+        # Untagged, a large picture would be played with another matrix than PyAV converts by.
+        context.colorspace, context.color_primaries, context.color_trc = _BT601, _BT709, _BT709
 
     def write(self, pixels: Pixels, index: int, time_s: float | None = None) -> None:
         height, width = pixels.shape[:2]

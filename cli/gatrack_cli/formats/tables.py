@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -10,12 +9,11 @@ from typing import TextIO
 from gatrack import Result
 from gatrack_cli.formats.clip import Clip, Write
 from gatrack_cli.formats.cvat_xml import cvat_xml
+from gatrack_model.formats.box_tables import as_text
 
 CSV_HEADER = ("frame", "time_s", "target", "x", "y", "width", "height", "score", "state")
 SUFFIXES = {"csv": ".csv", "jsonl": ".jsonl", "mot": ".txt", "cvat": ".xml"}
 """Each format, and how its files usually end."""
-# A spreadsheet would run a cell that starts like this, unless an apostrophe goes first.
-FORMULA = re.compile(r"'*\s*[-=+@]")
 
 
 @contextmanager
@@ -29,15 +27,18 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
             yield write
         return
     rows = csv.writer(file, lineterminator="\n")
+    # The csv module quotes only the line breaks that it ends rows with.
+    quoted_rows = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     has_labels = any(clip.labels.values())
 
     def write_csv(result: Result) -> None:
         time_s = "" if result.timestamp is None else f"{result.timestamp:.6f}"
         for target in result.targets.values():
             box = [f"{value:.2f}" for value in target.box] if target.box else [""] * 4
-            row = [result.frame_id, time_s, _as_text(target.id), *box, f"{target.score:.3f}"]
-            label = [_as_text(clip.labels.get(target.id, ""))] * has_labels
-            rows.writerow([*row, target.state, *label])
+            row = [result.frame_id, time_s, as_text(target.id), *box, f"{target.score:.3f}"]
+            label = [as_text(clip.labels.get(target.id, ""))] * has_labels
+            writer = quoted_rows if "\r" in "".join([target.id, *label]) else rows
+            writer.writerow([*row, target.state, *label])
         file.flush()
 
     def write_jsonl(result: Result) -> None:
@@ -68,7 +69,3 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
     if format == "csv":
         rows.writerow([*CSV_HEADER, *["label"] * has_labels])
     yield {"csv": write_csv, "jsonl": write_jsonl, "mot": write_mot}[format]
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if FORMULA.match(cell) else cell

@@ -18,7 +18,7 @@ def export(work: Work, format: Format) -> tuple[str, TextIO]:
     """A name for the download, and a temporary file that the caller reads and closes."""
     frames, project = work.frames, work.project
     labels = {str(target): label for target, label in project.labels().items()}
-    clip = Clip(work.name, frames.width, frames.height, frames.count, labels)
+    clip = Clip(work.name, frames.width, frames.height, frames.count, labels, frames.stored_size())
     stop = max((span.reached for span in project.spans() if span.shape), default=0)
     frames.check(max(stop - 1, 0))  # After a restart, the frames may still be on their way.
     with ExitStack() as stack:

@@ -60,13 +60,27 @@ class Frames:
         time_s: float | None = self._db("SELECT time_s FROM frames WHERE frame = ?", index)[0][0]
         return time_s
 
+    def stored_size(self) -> tuple[int, int] | None:
+        """As `Video.stored_size`. It is kept, since the video may move."""
+        if not self._db("SELECT 1 FROM stored") and self._source and self._source.is_file():
+            video = open_video(self._source)
+            with closing(video.frames):
+                next(video.frames)
+            self._keep_stored_size(video)
+        return next(iter(self._db("SELECT width, height FROM stored")), None)
+
     def close(self) -> None:
         self._closing = True
         if self._reader:
             self._reader.join()
         self._db.close()
 
+    def _keep_stored_size(self, video: Video) -> None:
+        if video.stored_size:
+            self._db("INSERT INTO stored VALUES (?, ?)", *video.stored_size)
+
     def _start(self) -> None:
+        self._db("CREATE TABLE IF NOT EXISTS stored (width INTEGER, height INTEGER)")
         if whole := self._db("SELECT width, height, frame_rate FROM video"):
             self.width, self.height, self.frame_rate = whole[0]
             return
@@ -77,6 +91,7 @@ class Frames:
         self.height, self.width = first.pixels.shape[:2]
         self.frame_rate, self.expected_count = video.frame_rate, video.frame_count
         self._keep(0, first)
+        self._keep_stored_size(video)
         self._reader = threading.Thread(target=self._read, args=[video], name="gatrack-ui-frames")
         self._reader.start()
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import PIL.ImageOps
 from numpy.typing import NDArray
 
@@ -17,11 +18,14 @@ from gatrack._frames import Edit, Frame, Image, RawImage
 from gatrack._results import Limits, Result
 from gatrack._session.marks import plain_edit
 from gatrack._session.shrinking import Shrinker
-from gatrack._sources.image_file import FORMATS, to_bgr
+from gatrack._sources import jpeg
+from gatrack._sources.image_file import FORMATS, is_deep_png, read_deep_png, to_bgr
+from gatrack._sources.levels import Levels, to_8_bits
 from gatrack.errors import InvalidFrameError, InvalidInputError, LimitExceededError
 from gatrack.geometry import FrameSize
 
 _ORDER_BY_CHANNELS = {1: "GRAY", 3: "BGR", 4: "BGRA"}
+_MIN_GREYS = 32
 
 
 class Prepared(NamedTuple):
@@ -38,6 +42,7 @@ class Preparer:
         self.shrinker = Shrinker(max_side) if max_side else None
         self._limits = limits
         self._next_id = 0
+        self._levels: Levels | None = None
 
     def prepare(self, given: Frame | Image, marks: Sequence[Edit] = ()) -> Prepared:
         frame = given if isinstance(given, Frame) else Frame(given)
@@ -56,6 +61,8 @@ class Preparer:
         edits = [plain_edit(edit) for edit in (*marks, *frame.edits)]
         try:
             image = self._read(frame.image)
+            if isinstance(image, bytes) and is_deep_png(image):
+                image = self._stretched(self._deep_png(image))
             if self.shrinker:
                 pixels = _decoded(image) if isinstance(image, bytes) else image
                 small, edits = self.shrinker.shrink(pixels, edits)
@@ -79,7 +86,8 @@ class Preparer:
         if isinstance(image, PIL.Image.Image):
             if not self.shrinker:
                 FrameSize(*image.size).check(self._limits.max_frame_pixels)
-            return _from_array(_from_pil(image))
+            pixels = _from_pil(image)
+            return _from_array(self._stretched(pixels) if image.mode.startswith("I;16") else pixels)
         if isinstance(image, bytes | bytearray | memoryview):
             return bytes(image)
         if not isinstance(image, str | os.PathLike):
@@ -92,6 +100,23 @@ class Preparer:
             return Path(image).read_bytes()
         except OSError as error:
             raise InvalidFrameError(f"cannot read {image}: {error.strerror}") from error
+
+    def _deep_png(self, data: bytes) -> NDArray[Any]:
+        try:
+            header = PIL.Image.open(io.BytesIO(data), formats=["PNG"])
+            if not self.shrinker:
+                FrameSize(*header.size).check(self._limits.max_frame_pixels)
+            return read_deep_png(data, header)
+        except InvalidInputError:
+            raise
+        except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
+            raise _unreadable(data) from error
+
+    def _stretched(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Between the extremes of the session's 16-bit frames so far, as later ones are unknown."""
+        if pixels.size:
+            self._levels = Levels.spanning([self._levels, Levels.of(pixels)])
+        return np.atleast_3d(to_8_bits(pixels, self._levels or Levels(0, 1)))
 
     def _check_bytes(self, size: int) -> None:
         if size > (limit := self._limits.max_message_bytes):
@@ -117,19 +142,36 @@ def _decoded(data: bytes) -> NDArray[Any]:
         pixels = _from_pil(PIL.Image.open(io.BytesIO(data), formats=FORMATS))
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
         pixels = None
-    if pixels is None or pixels.dtype != np.uint8:
-        raise InvalidFrameError(f"the frame's {len(data):,} bytes are not a whole, readable image")
-    return np.atleast_3d(pixels)
+    if pixels is None:
+        raise _unreadable(data)
+    return np.atleast_3d(to_8_bits(pixels))
+
+
+def _unreadable(data: bytes) -> InvalidFrameError:
+    return InvalidFrameError(f"the frame's {len(data):,} bytes are not a whole, readable image")
 
 
 def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
     try:
+        stored = _unread_file(image)
+        if image.format in ("JPEG", "MPO") and stored and jpeg.is_damaged(stored):
+            raise ValueError("part of its JPEG file is missing or garbled")
         upright = PIL.ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):
-            # Pillow would clip these to white. The server keeps the high byte of a 16-bit PNG.
-            return np.asarray(np.asarray(upright) >> 8, np.uint8)
-        if upright.mode in ("I", "F"):
+        if upright.mode.startswith(("I", "F")):
             return np.asarray(upright)
-        return to_bgr(upright)
+        pixels = to_bgr(upright)
+        if is_deep_png(stored) and np.ptp(pixels) < _MIN_GREYS:
+            raise ValueError("Pillow flattens its 16-bit colours; give the file's path instead")
+        return pixels
     except (OSError, SyntaxError, ValueError) as error:
         raise InvalidFrameError(f"the PIL image cannot be read: {error}") from error
+
+
+def _unread_file(image: PIL.Image.Image) -> bytes:
+    """The file behind an image that Pillow has not decoded yet, and would decode without a word."""
+    if not (isinstance(image, PIL.ImageFile.ImageFile) and image.tile and image.fp):
+        return b""
+    if image.format not in ("JPEG", "MPO", "PNG"):
+        return b""
+    image.fp.seek(0)
+    return image.fp.read()

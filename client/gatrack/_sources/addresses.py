@@ -7,7 +7,15 @@ from gatrack.errors import VideoError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 # Mistyped ones count too, or they would be shown as the names of missing files.
-_ADDRESS = r"[a-z][a-z0-9+]+:/(?:.*@)?\S*|[^\s(]*:\S*@\S*"
+_ADDRESS = "|".join(
+    [
+        r"[a-z][a-z0-9+]+:/(?:.*@)?\S*",
+        r"[^\s(]*:\S*@\S*",
+        # Without a scheme: a query, a password in the path, or a host by its number or port.
+        r"[^\s(]*(?:\?\S*|[/&;]\S*(?:pass|pw|token|secret|auth|key)[a-z]*)=.*",
+        r"(?<![\w./-])(?://)?(?:\d+(?:\.\d+){3}|(?:[\w.-]+|\[[\w:]+\]):\d{1,5})[/?]\S*",
+    ]
+)
 _PARTS = re.compile(r"(\w+)://(?:[^/?#]*@)?((?:[\w.-]+|\[[\w:.%]+\])(?::\d{1,5})?)([/?#].*)?")
 
 
@@ -20,7 +28,8 @@ def check_address(text: str) -> str:
     parts = _PARTS.fullmatch(text := text.strip())
     if not parts:
         raise VideoError(
-            "the address must look like rtsp://USER:PASSWORD@HOST:PORT/PATH, "
+            "there is no such file, and an address must look like "
+            "rtsp://USER:PASSWORD@HOST:PORT/PATH, "
             "with any / ? or # in the password written as %2F, %3F or %23"
         )
     if (scheme := parts[1].lower()) not in _SCHEMES:

@@ -19,6 +19,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL.TiffImagePlugin import TiffImageFile
 
+from gatrack._sources import jpeg
 from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 
@@ -89,8 +90,11 @@ class ImageFile(ExitStack):
     def _decode(self, image: PIL.ImageFile.ImageFile) -> NDArray[Any]:
         if image.format in ("JPEG", "MPO"):
             # This is twice as quick, but also refuses the harmless flaws that Pillow lets pass.
+            data = self._path.read_bytes()
             with suppress(ValueError):
-                return np.asarray(simplejpeg.decode_jpeg(self._path.read_bytes(), "BGR"))
+                return np.asarray(simplejpeg.decode_jpeg(data, "BGR"))
+            if jpeg.is_damaged(data):
+                raise ValueError("part of the picture is missing")
         return np.asarray(image) if image.mode.startswith(("I", "F")) else to_bgr(image)
 
     @cached_property
@@ -118,6 +122,23 @@ class ImageFile(ExitStack):
             raise
         except Exception as error:  # The decoders raise many kinds.
             raise VideoError(f"{self._path} is not a whole, readable image") from error
+
+
+def is_deep_png(data: bytes) -> bool:
+    return data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
+
+
+def read_deep_png(data: bytes, header: PIL.Image.Image) -> NDArray[Any]:
+    """Upright, in grey or BGR. Pillow would keep only 8 bits of a colour."""
+    import av  # It is slow to load, and few frames are deep.
+
+    try:
+        [frame] = av.CodecContext.create("png", "r").decode(av.Packet(data))
+    except av.FFmpegError as error:
+        raise ValueError(error.strerror) from error
+    if len(frame.format.components) < 3:
+        return _upright(frame.to_ndarray(format="gray16le"), header)
+    return _upright(frame.to_ndarray(format="rgb48le")[..., ::-1], header)
 
 
 def to_bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:

@@ -1,31 +1,28 @@
 """Frames kept as still images: a folder of them, or the pages of a TIFF."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from natsort import natsorted, ns
 from numpy.typing import NDArray
 
 from gatrack._sources.image_file import ImageFile
+from gatrack._sources.levels import LEVEL_SAMPLES, Levels, Pixels, in_colour, to_8_bits
+from gatrack._sources.ordering import in_order
 from gatrack.errors import VideoError
-
-Pixels: TypeAlias = NDArray[np.uint8]
 
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", *TIFF_SUFFIXES}
-_LEVEL_SAMPLES = 9
 
 
 class Images:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, files: list[Path] | None = None) -> None:
+        """`files` are some of the folder's images, in place of all."""
         self._path = path
-        self._files = list_images(path) if path.is_dir() else []
+        self._files = files or (list_images(path) if path.is_dir() else [])
         with ImageFile(path) as stack:
             self.count = len(self._files) or stack.count_pages()
         if not self.count:
@@ -44,21 +41,20 @@ class Images:
                 except VideoError as error:
                     raise VideoError(f"frame {index}: {error}") from error
                 if pixels.dtype != np.uint8:
-                    pixels = _stretched(pixels, *self._levels or _extremes(pixels))
-                yield _in_colour(pixels), None, index
+                    pixels = to_8_bits(pixels, self._levels)
+                yield in_colour(pixels), None, index
 
     def _read(self, stack: ImageFile, index: int) -> NDArray[Any]:
         return _first_page(self._files[index]) if self._files else stack.read(index)
 
     @cached_property
-    def _levels(self) -> tuple[float, float] | None:
-        """Black and white for deep images, which seldom fill their bits. All frames share them."""
-        found: list[float] = []
+    def _levels(self) -> Levels | None:
+        found = []
         with ImageFile(self._path) as stack:
-            for index in set(np.linspace(0, self.count - 1, _LEVEL_SAMPLES, dtype=int)):
+            for index in set(np.linspace(0, self.count - 1, LEVEL_SAMPLES, dtype=int)):
                 with suppress(VideoError):  # It is reported when its turn comes.
-                    found += _extremes(self._read(stack, int(index)))
-        return (min(found), max(found)) if found else None
+                    found.append(Levels.of(self._read(stack, int(index))))
+        return Levels.spanning(found)
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -74,46 +70,18 @@ def list_images(folder: Path) -> list[Path]:
     for file in files:
         if (other := by_stem.setdefault(file.stem, file)) is not file:
             raise VideoError(f"{folder} holds both {other.name} and {file.name}; keep one kind")
-    # Times in seconds, such as 0.25 and 0.5, are one number each.
-    are_times = all(re.fullmatch(r"\d+(\.\d+)?", stem) for stem in by_stem)
-    stems = sorted(by_stem, key=Decimal) if are_times else natsorted(by_stem, alg=ns.IGNORECASE)
+    if (stems := in_order(by_stem)) is None:
+        raise VideoError(
+            f"the order of the images in {folder} is unclear: 1.25 comes before 1.5 as a time, "
+            "but after it as a count; give all names the same number of digits after the point"
+        )
     return [by_stem[stem] for stem in stems]
 
 
 def read_image(path: Path) -> Pixels:
-    pixels = _first_page(path)
-    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
-        pixels = (pixels >> 8).astype(np.uint8)
-    elif pixels.dtype != np.uint8:
-        pixels = _stretched(pixels, *_extremes(pixels))
-    return _in_colour(pixels)
+    return in_colour(to_8_bits(_first_page(path)))
 
 
 def _first_page(path: Path) -> NDArray[Any]:
     with ImageFile(path) as file:
         return file.read()
-
-
-def _in_colour(pixels: Pixels) -> Pixels:
-    return np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels
-
-
-def _stretched(pixels: NDArray[Any], low: float, high: float) -> Pixels:
-    stretched = (pixels.astype(np.float32) - low) * (255 / (high - low or 1))
-    return np.asarray(np.nan_to_num(stretched).round().clip(0, 255), np.uint8)
-
-
-def _extremes(pixels: NDArray[Any]) -> tuple[float, float]:
-    """After a 3 x 3 median, which takes out a sensor's hot and dead pixels."""
-    values = np.atleast_3d(np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0))
-    values = np.pad(values, ((1, 1), (1, 1), (0, 0)), "edge")
-    # Sorting columns of three, then rows of three, is far quicker than a median of nine.
-    columns = _sorted(values[:-2], values[1:-1], values[2:])
-    lows, middles, highs = (_sorted(each[:, :-2], each[:, 1:-1], each[:, 2:]) for each in columns)
-    smooth = _sorted(lows[2], middles[1], highs[0])[1]
-    return float(smooth.min()), float(smooth.max())
-
-
-def _sorted(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> list[NDArray[Any]]:
-    low, high = np.minimum(a, b), np.maximum(a, b)
-    return [np.minimum(low, c), np.clip(c, low, high), np.maximum(high, c)]

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gatrack._sources.images import Pixels
+from gatrack._sources.levels import Pixels
 from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 

@@ -1,34 +1,35 @@
 """Video files and streams through PyAV, as a player shows them."""
 
-import ssl
+from __future__ import annotations
+
+import weakref
 from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import av
-import certifi
 import numpy as np
-from numpy.typing import NDArray
 
+from gatrack._sources import jpeg
 from gatrack._sources.addresses import host_of
-from gatrack._sources.images import Pixels
+from gatrack._sources.containers import opened, reason
+from gatrack._sources.display import Display
+from gatrack._sources.gaps import Gaps
+from gatrack._sources.levels import LEVEL_SAMPLES, Pixels
 from gatrack._sources.live import Shots
 from gatrack.errors import VideoError
 
 # Other containers only estimate their length.
 _FORMATS_WITH_A_LENGTH = {"mov", "matroska", "flv"}
-_MAX_GAP_BYTES = 512
 # The most decoded frames held at once on the way backwards.
 _REVERSE_BYTES = 256 << 20
-# For opening, and for each read.
-_NETWORK_TIMEOUTS_S = 15, 5
-# TCP loses no packets, and a short look at the stream leaves no backlog.
-_RTSP_OPTIONS = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
+_MAX_DAMAGED_IN_A_ROW = 50
 
 
 class VideoFile:
@@ -39,9 +40,14 @@ class VideoFile:
         self._source = source
         self.name = host_of(source) if isinstance(source, str) else str(source)
         self._is_rtsp = isinstance(source, str) and source.startswith("rtsp")
+        # A pipe can be read only once.
+        self._file = source if isinstance(source, Path) and source.is_file() else None
+        self._opened = ExitStack()
+        weakref.finalize(self, self._opened.close).atexit = False
         self._open()
         self._format = self._container.format.name.partition(",")[0]
-        self._look: tuple[int, int, NDArray[np.int32]] | None = None
+        self.display: Display | None = None
+        """Known from the first frame on."""
         self._is_spent = False
         has_end = self._container.duration or (self._container.size or 0) > 0
         self.is_live = self._is_rtsp or (isinstance(source, str) and not has_end)
@@ -49,7 +55,7 @@ class VideoFile:
         self.frame_rate = float(self._stream.average_rate) if self._stream.average_rate else None
 
     def forwards(self, start: int, end: int | None) -> Iterator[tuple[Pixels, float | None, int]]:
-        with self._container:
+        with self._opened:
             for frame, time_s, index in self._scan(start, end, start):
                 if index >= start:
                     yield self._pixels(frame), time_s, index
@@ -78,98 +84,82 @@ class VideoFile:
                     yield self._pixels(stretch.pop()), time_s, index
                 stop = first
         finally:
-            self._container.close()
+            self._opened.close()
 
     def shots(self) -> Shots:
         """A live stream, over a new connection from the second call on."""
         if self._is_spent:
             self._open()
-        self._is_spent, reason = True, "the stream ended"
-        with self._container:
+        self._is_spent, why, damaged = True, "the stream ended", 0
+        with self._opened:
             try:
                 packets = self._container.demux(self._stream)
                 for packet in dropwhile(lambda packet: not packet.is_keyframe, packets):
+                    damaged = damaged + 1 if self._is_damaged_jpeg(packet) else 0
+                    if damaged == _MAX_DAMAGED_IN_A_ROW:
+                        raise VideoError(f"{self.name} sends only damaged JPEGs")
+                    if damaged:
+                        continue
                     frames = []
                     with suppress(av.InvalidDataError):  # The next keyframe mends it.
                         frames = self._stream.decode(packet)
                     for frame in frames:
+                        self._display_of(frame)
                         # Over HTTP, a camera's stamps are often FFmpeg's guess of 25 a second.
                         yield partial(self._pixels, frame), frame.time if self._is_rtsp else None
             except av.FFmpegError as error:
-                reason = _reason(error)
-        raise VideoError(f"{self.name} broke off: {reason}")
+                why = reason(error)
+        raise VideoError(f"{self.name} broke off: {why}")
 
     def _open(self) -> None:
-        reason = None
-        try:
-            if isinstance(self._source, str):
-                # Unless told to, FFmpeg gives the password to whoever answers.
-                trusted = ssl.get_default_verify_paths().cafile or certifi.where()
-                options = {"tls_verify": "1", "ca_file": trusted}
-                options |= _RTSP_OPTIONS if self._is_rtsp else {}
-                self._container = av.open(
-                    self._source, "r", None, options, metadata_errors="replace",
-                    timeout=_NETWORK_TIMEOUTS_S,
-                )  # fmt: skip
-            else:
-                self._container = av.open(str(self._source.absolute()), metadata_errors="replace")
-        except av.FFmpegError as error:
-            reason = _reason(error)
-        # Outside the handler, because PyAV's error holds the whole address.
-        if reason:
-            if self.name.startswith(("https:", "rtsps:")):
-                reason += "; if its certificate is its own, name that file in SSL_CERT_FILE"
-            raise VideoError(f"cannot open {self.name} as a video: {reason}")
-        if not self._container.streams.video:
-            self._container.close()
-            raise VideoError(f"{self.name} holds no video stream")
-        self._stream = self._container.streams.video[0]
-        self._aspect = self._stream.sample_aspect_ratio or 1
+        self._opened.close()
+        self._container, self._stream = self._opened.enter_context(opened(self._source, self.name))
 
     def _scan(
         self, start: int, end: int | None, needed: int
     ) -> Iterator[tuple[av.VideoFrame, float | None, int]]:
         """Every frame up to `end`. It is an error if they run out before frame `needed`."""
-        count, reason = 0, None
+        count, why = 0, None
         start_s = time_s = None
         try:
-            for frame in self._decode():
+            for frame, is_damaged in self._decode():
                 if count == self.frame_count:
                     self.frame_count = None
                 # One frame more is decoded, to learn whether `end` was the last.
                 if end is not None and count > end:
                     return
                 # The decoder has patched it up, so a later start can pass over it.
-                if frame.is_corrupt and count >= start:
+                if is_damaged and count >= start:
                     raise EOFError("part of the picture is missing")
-                self._look = self._look or self._look_of(frame)
+                self._display_of(frame)
                 time_s = self._time_of(frame, time_s)
                 start_s = time_s if start_s is None else start_s
                 yield frame, None if time_s is None or start_s is None else time_s - start_s, count
                 count += 1
         except (av.FFmpegError, EOFError) as error:
-            reason = _reason(error)
-        if reason and (end is None or count <= end):
-            raise VideoError(f"{self.name} is damaged at frame {count}: {reason}")
+            why = reason(error)
+        if why and (end is None or count <= end):
+            doubt = "" if count else "is not a video, or "
+            raise VideoError(f"{self.name} {doubt}is damaged at frame {count}: {why}")
         if count == 0:
-            raise VideoError(f"{self.name} holds no frames")
+            raise VideoError(f"{self.name} is not a video: it holds no frames")
         if count <= needed:
             raise VideoError(f"{self.name} has no frame {needed}; its last is {count - 1}")
         self.frame_count = count
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
-        """Most decoders take a file that was cut off for a short one, so its end is checked."""
-        reached_s, torn, read_to = 0.0, False, 0
-        # Matroska's reader skips damage in silence. Transparency is stored between the packets.
-        has_alpha = "alpha_mode" in map(str.lower, self._stream.metadata)
-        is_gapless = self._format == "matroska" and not has_alpha
+    def _decode(self) -> Iterator[tuple[av.VideoFrame, bool]]:
+        """Each frame, and whether it is damaged.
+
+        Most decoders take a file that was cut off for a short one, so its end is checked.
+        """
+        reached_s, torn = 0.0, False
+        gaps = Gaps(self._format, self._stream, self._file)
         for packet in self._container.demux():
-            if is_gapless and packet.pos and packet.pts is not None:
-                is_late = packet.pts * (packet.time_base or 0) > reached_s + 0.01
-                if read_to and is_late and packet.pos - read_to > _MAX_GAP_BYTES:
-                    yield from self._stream.decode(None)
-                    raise EOFError(f"frames are missing after {reached_s:.2f} s")
-                read_to = max(read_to, packet.pos) + packet.size
+            if gaps.is_after_one(packet, reached_s):
+                whole = takewhile(lambda frame: not frame.is_corrupt, self._stream.decode(None))
+                yield from ((frame, False) for frame in whole)
+                shown_s = reached_s - (self._container.start_time or 0) / av.time_base
+                raise EOFError(f"frames are missing after {shown_s:.2f} s")
             stamp = packet.dts if packet.pts is None else packet.pts
             if stamp is not None and packet.time_base:
                 reached_s = max(
@@ -177,7 +167,8 @@ class VideoFile:
                 )
             torn = packet.is_corrupt if packet.size else torn
             if packet.stream is self._stream:
-                yield from self._stream.decode(packet)
+                is_damaged = self._is_damaged_jpeg(packet)
+                yield from ((f, is_damaged or f.is_corrupt) for f in self._stream.decode(packet))
         length_s = self._declared_length_s()
         slack_s = length_s / 100 + 3 / (self.frame_rate or 25)
         if length_s and (torn or reached_s < length_s - slack_s):
@@ -197,7 +188,6 @@ class VideoFile:
                     stretch = list(islice(chain([key], frames), first - at, stop - at))
                     if len(stretch) == stop - first:
                         return stretch
-        self._container.close()
         self._open()
         stretch = []
         with suppress(av.FFmpegError):
@@ -220,24 +210,23 @@ class VideoFile:
             return previous_s + 1 / (self.frame_rate or 25)
         return time_s
 
-    def _look_of(self, frame: av.VideoFrame) -> tuple[int, int, NDArray[np.int32]]:
-        """Its size in square pixels, and the matrix that takes a stored (x, y) to the shown one."""
-        matrix = np.eye(2, dtype=np.int32)
-        if (data := frame.side_data.get("DISPLAYMATRIX")) is not None:
-            matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
-        return round(frame.width * self._aspect), frame.height, matrix
+    def _is_damaged_jpeg(self, packet: av.Packet[Any]) -> bool:
+        is_jpeg = self._stream.codec_context.name == "mjpeg" and packet.size > 0
+        return is_jpeg and jpeg.is_damaged(bytes(packet))
+
+    def _display_of(self, frame: av.VideoFrame) -> Display:
+        self.display = self.display or Display(self.name, self._stream, frame, self._samples())
+        return self.display
 
     def _pixels(self, frame: av.VideoFrame) -> Pixels:
-        """At the first frame's size, which a browser's recording or a camera may not keep."""
-        width, height, matrix = self._look = self._look or self._look_of(frame)
-        pixels = frame.to_ndarray(width=width, height=height, format="bgr24")
-        if abs(matrix[0, 1]) > abs(matrix[0, 0]):
-            pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
-        across, down = (-1 if factor < 0 else 1 for factor in matrix.diagonal())
-        return np.ascontiguousarray(pixels[::down, ::across], np.uint8)
+        return self._display_of(frame).pixels(frame)
 
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, av.ExitError):
-        return "no answer in time"
-    return str(error.strerror if isinstance(error, av.FFmpegError) else error)
+    def _samples(self) -> Iterator[av.VideoFrame]:
+        """Keyframes from all over the video, through a second opening of it."""
+        if self.is_live or not (self._file or isinstance(self._source, str)):
+            return
+        with opened(self._source, self.name) as (container, stream):
+            for offset in np.linspace(0, container.duration or 0, LEVEL_SAMPLES, dtype=int):
+                with suppress(av.FFmpegError):  # Damage is reported when its turn comes.
+                    container.seek((container.start_time or 0) + int(offset))
+                    yield from islice(container.decode(stream), 1)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from natsort import natsorted
@@ -15,14 +16,16 @@ from gatrack_model.datasets.lasot import is_lasot, read_lasot
 from gatrack_model.datasets.lists import attribute_files, read_attributes, read_names
 from gatrack_model.datasets.otb import is_otb, read_otb
 from gatrack_model.datasets.sequence import Sequence
+from gatrack_model.datasets.tracked import find_table, read_tracked
 from gatrack_model.datasets.uav123 import find_annotations, read_uav123
 from gatrack_model.formats.ground_truth import read_ground_truth
 
 logger = logging.getLogger(__name__)
 
-_LAYOUT = "groundtruth_rect.txt, and either video.mp4 or img/"
+_LAYOUT = "groundtruth_rect.txt or the CSV of gatrack track, and either a video or img/"
 _GROUND_TRUTH_NAMES = ("groundtruth_rect.txt", "groundtruth.txt")
 _FOOTAGE_NAMES = ("video.mp4", "img", "color")
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".ts", ".mts", ".wmv")
 
 
 def find_sequences(folder: Path, names: Path | None = None) -> list[Sequence]:
@@ -103,15 +106,36 @@ def _read_sequences(folder: Path) -> list[Sequence]:
     name = folder.resolve().name
     truth = next((Path(entries[file]) for file in _GROUND_TRUTH_NAMES if file in entries), None)
     truths = {name: truth} if truth else _numbered_truths(name, entries)
+    # Of a CSV beside a ground-truth file, nothing says that it is more than a tracker's output.
+    table = find_table([truth] if truth else [] if truths else _ending_in((".csv",), entries))
     footage = next((Path(entries[file]) for file in _FOOTAGE_NAMES if file in entries), None)
-    if truths and not footage and any(file.endswith(tuple(IMAGE_SUFFIXES)) for file in entries):
-        footage = folder
+    if (truths or table) and not footage:
+        footage = _other_footage(folder, entries)
+    if footage and table:
+        return read_tracked(name, footage, table)
     if footage and truths:
         return [_read(title, footage, file, set(entries)) for title, file in truths.items()]
-    if footage or truths:
+    if footage or truths or (table and not _subfolders(folder)):
         lacking = "ground truth" if footage else "footage"
         raise DatasetError(f"{folder} has no {lacking}: a sequence has {_LAYOUT}")
     return []
+
+
+def _ending_in(suffixes: tuple[str, ...], entries: dict[str, str]) -> list[Path]:
+    return [Path(p) for file, p in entries.items() if file.endswith(suffixes) and file[0] != "."]
+
+
+def _other_footage(folder: Path, entries: dict[str, str]) -> Path | None:
+    """The folder's own images, or its one video."""
+    videos = _ending_in(_VIDEO_SUFFIXES, entries)
+    images = (file for file in entries if file.endswith(tuple(IMAGE_SUFFIXES)))
+    # One image beside a video is its thumbnail.
+    if len(list(islice(images, 2))) > bool(videos):
+        return folder
+    if len(videos) > 1:
+        names = " and ".join(sorted(video.name for video in videos))
+        raise DatasetError(f"{folder} has both {names}; keep only the one that is labelled")
+    return next(iter(videos), None)
 
 
 def _numbered_truths(name: str, entries: dict[str, str]) -> dict[str, Path]:

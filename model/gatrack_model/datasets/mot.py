@@ -43,6 +43,9 @@ class Crowd:
         count = 0
         for count, frame in enumerate(open_video(self.footage).frames, 1):  # noqa: B007
             yield frame.pixels
+        self.check_count(count)
+
+    def check_count(self, count: int) -> None:
         if count < (labelled := int(self.table[:, 0].max())):
             raise DatasetError(
                 f"{self.footage} has {count} frames, but labels up to frame {labelled}"
@@ -50,6 +53,18 @@ class Crowd:
 
     def people(self, picture: Box) -> Iterator[Person]:
         """Each is marked when first nearly whole in the picture. Passing glimpses are left out."""
+        for name, labels, visible, marks in self._labels(picture):
+            if marks and sum(map(min(marks).__lt__, visible)) >= _MIN_VISIBLE_FRAMES:
+                yield Person(name, min(marks), max(labels) + _FRAMES_AFTER, labels, visible)
+
+    def visible_boxes(self, picture: Box) -> Iterator[dict[int, Box]]:
+        """For each person who shows at all, by frame."""
+        for _, labels, visible, _ in self._labels(picture):
+            if visible:
+                yield {frame: labels[frame] for frame in visible}
+
+    def _labels(self, picture: Box) -> Iterator[tuple[str, dict[int, Box], set[int], list[int]]]:
+        """Each person's name and boxes, and the frames where they are visible and markable."""
         for number in np.unique(self.table[:, 1]):
             labels, visible, marks = {}, set(), []
             for frame, _, *whole, visibility in self.table[self.table[:, 1] == number].tolist():
@@ -57,9 +72,7 @@ class Crowd:
                     labels[index := int(frame) - 1] = box
                     visible |= {index} if visibility >= _VISIBLE else set()
                     marks += [index] * (visibility >= _MARKABLE and box.iou(Box(*whole)) > 0.99)
-            if marks and sum(map(min(marks).__lt__, visible)) >= _MIN_VISIBLE_FRAMES:
-                last = max(labels) + _FRAMES_AFTER
-                yield Person(f"{self.name}/{number:g}", min(marks), last, labels, visible)
+            yield f"{self.name}/{number:g}", labels, visible, marks
 
 
 def find_crowds(folder: Path) -> list[Crowd]:

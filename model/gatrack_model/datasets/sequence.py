@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gatrack._sources.images import Images
 from gatrack.errors import DatasetError
 from gatrack.geometry import Box
-from gatrack.video import Pixels, list_images, open_video, read_image
+from gatrack.video import Pixels, list_images, open_video
 from gatrack_model.formats.ground_truth import Rows
 
 
@@ -36,6 +37,8 @@ class Sequence:
     attributes: tuple[str, ...] = ()
     image_numbers: range | None = None
     """Given where the boxes cover only some of the folder's images."""
+    span: range | None = None
+    """The frames that the boxes are for, where the footage may have others."""
 
     def images(self) -> list[Path] | None:
         """The image of each box, or None for a video. Raises if they cannot be paired."""
@@ -49,28 +52,40 @@ class Sequence:
                     f"{self.name} is images {numbers[0]} to {numbers[-1]} of {self.footage}, "
                     f"but {len(images)} of those {len(numbers)} are there"
                 )
+        return self.paired(images)
+
+    def paired(self, images: list[Path]) -> list[Path]:
+        """Of an image for each frame of the footage, those that the boxes are for."""
         self._check_count(len(images))
-        return images
+        return images[self.span.start : self.span.stop] if self.span else images
 
     def frames(self) -> Iterator[Pixels]:
         """Raises unless there is exactly one frame per box, as they could not be paired."""
         if images := self.images():
-            yield from map(read_image, images)
+            yield from (each[0] for each in Images(self.footage, images).frames(0, None, False))
             return
-        count = 0
-        for count, frame in enumerate(open_video(self.footage).frames, 1):
-            if count <= len(self.boxes):
+        count, span = 0, self.span or range(len(self.boxes))
+        video = open_video(self.footage, end=span[-1] if self.span else None)
+        for count, frame in enumerate(video.frames, 1):
+            if count - 1 in span:
                 yield frame.pixels
         self._check_count(count)
 
     def check_length(self) -> None:
         """Raises as `frames` would, but at once. Only a doubtful count costs a full decode."""
-        if not self.images() and open_video(self.footage).frame_count != len(self.boxes):
+        if not self.images() and not self._fits(open_video(self.footage).frame_count or 0):
             for _ in self.frames():
                 pass
 
+    def _fits(self, count: int) -> bool:
+        return count >= self.span.stop if self.span else count == len(self.boxes)
+
     def _check_count(self, count: int) -> None:
-        if count != len(self.boxes):
+        if self.span and not self._fits(count):
+            raise DatasetError(
+                f"{self.footage} has {count} frames, but labels up to frame {self.span[-1]}"
+            )
+        if not self._fits(count):
             raise DatasetError(
                 f"{self.footage} has {count} frames, but its ground truth has {len(self.boxes)} "
                 "boxes; give one line per frame, with 0,0,0,0 where the target is absent"

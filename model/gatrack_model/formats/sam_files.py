@@ -6,28 +6,26 @@ from pathlib import Path
 
 from gatrack._extras import require
 from gatrack.errors import ModelFileError
+from gatrack_model.formats import hub
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
-def fetch(repository: str) -> Path:
+def fetch(model: str) -> Path:
     """The folder of a hub model. The network is used only if the hub's cache lacks it."""
     _require_libraries()
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     try:
-        cached = [try_to_load_from_cache(repository, name) for name in (CONFIG, WEIGHTS)]
-        if isinstance(cached[0], str) and isinstance(cached[1], str):
-            return Path(cached[1]).parent
         # The small file comes first, so that a wrong name does not cost a large download.
-        _check_config(Path(hf_hub_download(repository, CONFIG)), repository)
-        return Path(hf_hub_download(repository, WEIGHTS)).parent
+        _check_config(config := hub.download(model, CONFIG), model)
+        return hub.download(model, WEIGHTS, beside=config).parent
     except ModelFileError:
         raise
     except Exception as error:
+        repository, revision = hub.located(model)
         raise ModelFileError(
-            f"cannot download {repository} ({type(error).__name__}), and it is not a local path. "
-            f"Download {CONFIG} and {WEIGHTS} from https://huggingface.co/{repository}/tree/main "
+            f"cannot download {model} ({type(error).__name__}), and it is not a local path. "
+            f"Download {CONFIG} and {WEIGHTS} from "
+            f"https://huggingface.co/{repository}/tree/{revision or 'main'} "
             "into a folder, and give that folder as --model"
         ) from error
 

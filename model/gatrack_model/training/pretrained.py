@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gatrack.errors import ModelFileError
+from gatrack_model.formats import hub
 from gatrack_model.formats.checkpoints import read_tensors
 from gatrack_model.networks.building import weights_of
 from gatrack_model.networks.fast.backbone import Backbone, InvertedResidual, SqueezeExcite
@@ -25,7 +25,7 @@ def _read(source: str) -> dict[str, Tensor]:
     if Path(source).is_file() and not source.lower().endswith(".safetensors"):
         return read_tensors(Path(source))
     try:
-        path = source if Path(source).is_file() else hf_hub_download(source, "model.safetensors")
+        path = source if Path(source).is_file() else hub.download(source, "model.safetensors")
         return load_file(path)
     except Exception as error:
         raise ModelFileError(f"cannot load the backbone weights {source}: {error}") from error

@@ -14,8 +14,10 @@ import numpy as np
 
 from gatrack.errors import DatasetError, VideoError
 from gatrack.geometry import Box
-from gatrack.video import list_images, open_video
-from gatrack_model.datasets import find_sequences
+from gatrack.video import list_images, open_video, read_image
+from gatrack_model.datasets import Sequence, find_sequences
+from gatrack_model.datasets.lists import read_names
+from gatrack_model.datasets.mot import Crowd, find_crowds
 from gatrack_model.formats.files import replacing
 from gatrack_model.training import datasets
 from gatrack_model.training.recipe import SequencesSource, StillsSource
@@ -24,6 +26,7 @@ from gatrack_model.training.tracks import Polygons, Sighting, Track
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Named = TypeVar("Named", Sequence, Crowd)
 _MOST_UNREADABLE_IN_A_ROW = 10
 # A smaller object in a photo is too blurred and too loosely boxed to learn from.
 _MIN_STILL_SIZE = 14
@@ -98,21 +101,43 @@ def _check_images(images: set[Path], annotations: Path) -> None:
             raise DatasetError(f"{annotations} names {image}, which is missing")
 
 
-def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
-    sequences = find_sequences(source.folder, source.names)
-    names = {sequence.name for sequence in sequences}
-    if unknown := set(source.exclude) - names:
+def _kept(found: list[Named], source: SequencesSource) -> list[Named]:
+    if unknown := set(source.exclude) - {each.name for each in found}:
         raise DatasetError(f"cannot exclude {min(unknown)!r}: {source.folder} has no such sequence")
-    if names == set(source.exclude):
+    if not (kept := [each for each in found if each.name not in source.exclude]):
         raise DatasetError(f"every sequence of {source.folder} is excluded")
-    for sequence in sequences:
-        if sequence.name in source.exclude:
-            continue
-        images = sequence.images() or list_images(_unpack(sequence.footage, sequence.name, cache))
-        if len(images) != len(sequence.boxes):
+    return kept
+
+
+def _images_of(footage: Path, cache: Path) -> list[Path]:
+    name = footage.parent.resolve().name
+    return list_images(footage if footage.is_dir() else _unpack(footage, name, cache))
+
+
+def _read_crowds(crowds: list[Crowd], source: SequencesSource, cache: Path) -> Iterator[Track]:
+    if source.names:
+        wanted = set(read_names(source.names))
+        if missing := wanted - {crowd.name for crowd in crowds}:
             raise DatasetError(
-                f"{sequence.footage} has {len(images)} images for {len(sequence.boxes)} boxes"
+                f"{source.names} names {min(missing)!r}, which {source.folder} lacks"
             )
+        crowds = [crowd for crowd in crowds if crowd.name in wanted]
+    for crowd in _kept(crowds, source):
+        images = _images_of(crowd.footage, cache)
+        crowd.check_count(len(images))
+        people = list(crowd.visible_boxes(Box(0, 0, *read_image(images[0]).shape[1::-1])))
+        if not people:
+            raise DatasetError(f"nobody in {crowd.footage} is ever visible")
+        for boxes in people:
+            yield Track(images[0].parent, [(n, images[n].name, box) for n, box in boxes.items()])
+
+
+def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
+    if crowds := find_crowds(source.folder):
+        yield from _read_crowds(crowds, source, cache)
+        return
+    for sequence in _kept(find_sequences(source.folder, source.names), source):
+        images = sequence.images() or sequence.paired(_images_of(sequence.footage, cache))
         rows = [(n, images[n].name, box) for n, box in enumerate(sequence.boxes) if box]
         if not rows:
             raise DatasetError(f"the target of {sequence.footage} is never visible")

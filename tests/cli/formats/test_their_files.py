@@ -15,7 +15,7 @@ import gatrack
 from clips import encode, mean_iou
 from gatrack import Box, VideoError, open_video
 from harness import gatrack_command
-from videos import write_video
+from videos import as_hdr, write_video
 
 LENGTH = 6
 STEADY_MS = [40 * index for index in range(LENGTH)]
@@ -78,9 +78,10 @@ def odd(frame):
 
 
 PHONE = {"store": np.rot90, "turn": [-90], "times_ms": UNEVEN_MS}
+HDR_PHONE = PHONE | HLG | {"store": lambda frame: np.rot90(as_hdr(frame, 18))}
 FORMS = {
     "turned, uneven rate": (video("IMG_0001.MOV", **PHONE), UNEVEN_MS),
-    "turned 10-bit HDR HEVC": (video("hdr.mov", "libx265", **PHONE, **HLG), UNEVEN_MS),
+    "turned 10-bit HDR HEVC": (video("hdr.mov", "libx265", **HDR_PHONE), UNEVEN_MS),
     "uneven VP9": (video("a.webm", "libvpx-vp9", times_ms=UNEVEN_MS), UNEVEN_MS),
     "late start": (video("a.mkv", times_ms=[5000 + ms for ms in UNEVEN_MS]), UNEVEN_MS),
     "odd VP8": (video("odd.webm", "libvpx", odd), STEADY_MS),
@@ -95,6 +96,10 @@ FORMS = {
     "16 bits": (images("{}.tif", lambda frame: encode(frame * np.uint16(257), ".tif")), None),
     "thermal": (images("{}.png", lambda frame: encode(deep(frame, 2, 7000), ".png")), None),
     "float": (images("{}.tif", lambda frame: encode(grey(frame) / np.float32(255), ".tif")), None),
+    "thermal video": (
+        video("a.mkv", "ffv1", lambda f: deep(f, 2, 7000), pix_fmt="gray16le"),
+        STEADY_MS,
+    ),
     "TIFF stack": (stack, None),
 }
 
@@ -124,7 +129,7 @@ def test_a_form_gives_the_clean_track_and_true_times(process, small, tmp_path, f
 
 def test_a_phone_video_through_the_command(process, small, tmp_path):
     frames, truth = small
-    path = video("vidéo d'été.MOV", "libx265", **PHONE, **HLG)(tmp_path, frames)
+    path = video("vidéo d'été.MOV", "libx265", **HDR_PHONE)(tmp_path, frames)
     flags = [f"--box={','.join(map(str, truth[0]))}", "--server", process.address]
     done = gatrack_command("track", path, *flags, "--max-side=200", "--format=jsonl")
     rows = [json.loads(line) for line in done.stdout.splitlines()]

@@ -1,0 +1,89 @@
+"""From a decoded frame to the picture that a player shows: upright, in square pixels and 8 bits."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from gatrack._sources import hdr
+from gatrack._sources.levels import Levels, Pixels, in_colour, to_8_bits
+from gatrack.errors import VideoError
+
+# Colour matrices that FFmpeg does not convert, by their numbers. Two have a near twin that it does.
+_TWINS = {3: 2, 10: 9}
+_REFUSED = {8: "YCgCo", 11: "SMPTE 2085", 14: "ICtCp", 15: "IPT-C2", 16: "YCgCo-R", 17: "YCgCo-R"}
+_REFUSED |= dict.fromkeys((12, 13), "chromaticity-derived luminance")
+# Deep colour that spans less than this, of 16 bits, is a sensor's raw counts and not a picture.
+_MIN_PICTURE_SPAN = 1 << 14
+
+
+class Display:
+    """Every frame gets the first one's size, which a browser or a camera may not keep."""
+
+    def __init__(
+        self,
+        name: str,
+        stream: av.VideoStream,
+        first: av.VideoFrame,
+        samples: Iterable[av.VideoFrame],
+    ) -> None:
+        """`samples` are spread over the video, and read only if it is deep. A stream has none."""
+        self._name = name
+        self._colours = stream.codec_context.color_trc, stream.codec_context.color_primaries
+        self._size = round(first.width * (stream.sample_aspect_ratio or 1)), first.height
+        # It takes a stored (x, y) to the shown one.
+        self._matrix = np.eye(2, dtype=np.int32)
+        if (data := first.side_data.get("DISPLAYMATRIX")) is not None:
+            self._matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
+        self._is_turned = abs(self._matrix[0, 1]) > abs(self._matrix[0, 0])
+        width, height = first.width, first.height
+        self.stored_size = (height, width) if self._is_turned else (width, height)
+
+        self._is_grey = sum(not part.is_alpha for part in first.format.components) == 1
+        self._bits = max(part.bits for part in first.format.components)
+        self._levels: Levels | None = None
+        self._stretches = self._bits > 8 and not hdr.needs_mapping(*self._colours)
+        if self._stretches and self._is_raw(own := Levels.of(self._deep(first))):
+            sampled = Levels.spanning(Levels.of(self._deep(frame)) for frame in samples)
+            self._levels = sampled and Levels.spanning([own, sampled])
+            self._stretches = self._is_raw(self._levels or own)
+        else:
+            self._stretches = False
+
+    def pixels(self, frame: av.VideoFrame) -> Pixels:
+        if self._stretches:
+            pixels = in_colour(to_8_bits(self._deep(frame), self._levels))
+        else:
+            pixels = self._converted(frame, "bgr24")
+        if hdr.needs_mapping(*self._colours):
+            pixels = hdr.to_bt709(pixels, *self._colours)
+        matrix = self._matrix
+        if self._is_turned:
+            pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
+        across, down = (-1 if factor < 0 else 1 for factor in matrix.diagonal())
+        return np.ascontiguousarray(pixels[::down, ::across], np.uint8)
+
+    def _is_raw(self, levels: Levels) -> bool:
+        return self._is_grey or levels.high - levels.low < _MIN_PICTURE_SPAN
+
+    def _deep(self, frame: av.VideoFrame) -> NDArray[Any]:
+        if self._is_grey:
+            return self._converted(frame, "grayf32le" if self._bits > 16 else "gray16le")
+        return self._converted(frame, "rgb48le")[..., ::-1]
+
+    def _converted(self, frame: av.VideoFrame, layout: str) -> NDArray[Any]:
+        if (matrix := _REFUSED.get(frame.colorspace)) and not self._is_grey:
+            raise VideoError(
+                f"{self._name} stores its colours as {matrix}, which cannot be read; "
+                "convert it to BT.709"
+            )
+        frame.colorspace = _TWINS.get(frame.colorspace, frame.colorspace)
+        try:
+            return frame.to_ndarray(width=self._size[0], height=self._size[1], format=layout)
+        except (av.FFmpegError, OSError) as error:
+            raise VideoError(
+                f"{self._name} has pixels of the kind {frame.format.name}, with colour matrix "
+                f"{frame.colorspace}, which cannot be read: {error.strerror}"
+            ) from error
