@@ -103,7 +103,7 @@ def test_a_damaged_jpeg_is_refused_wherever_it_is_read(clip, tmp_path):
             with pytest.raises(VideoError, match="not a whole"):
                 read_image(tmp_path / "0.jpg")
             for client, image in (whole, PIL.Image.open(io.BytesIO(data))), (shrunk, data):
-                with pytest.raises(InvalidFrameError, match=r"missing or garbled|not a whole"):
+                with pytest.raises(InvalidFrameError, match=r"truncated or damaged|not a whole"):
                     client.start_session(image, clip.ball[0])
 
 

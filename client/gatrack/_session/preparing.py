@@ -155,7 +155,7 @@ def _from_pil(image: PIL.Image.Image) -> NDArray[Any]:
     try:
         stored = _unread_file(image)
         if image.format in ("JPEG", "MPO") and stored and jpeg.is_damaged(stored):
-            raise ValueError("part of its JPEG file is missing or garbled")
+            raise ValueError("its JPEG file is truncated or damaged")
         upright = PIL.ImageOps.exif_transpose(image)
         if upright.mode.startswith(("I", "F")):
             return np.asarray(upright)

@@ -77,7 +77,7 @@ def _limits(protocols: str, refused: set[str]) -> dict[str, str]:
 def _why_not(name: str, error: av.FFmpegError | OSError) -> str:
     if error.errno == errno.EINVAL or isinstance(error, av.InvalidDataError | EOFError):
         return (
-            f"cannot open {name}: it is not a video, or its header is damaged. "
+            f"cannot open {name} as a video: it is not a video, or its header is damaged. "
             "A playlist, or any file that only names others, is not followed"
         )
     problem = f"cannot open {name} as a video: {reason(error)}"
