@@ -153,6 +153,17 @@ def test_an_uneven_rate_is_no_gap(small, tmp_path, suffix):
     assert len(pictures(path)) == 40
 
 
+@pytest.mark.parametrize(("name", "codec"), [("a.flv", "libx264"), ("a.wmv", "wmv2")])
+def test_a_stretch_cut_out_of_flv_or_wmv_is_missed(small, tmp_path, name, codec):
+    path = write_video(tmp_path / name, small * 2, codec, gop_size=5)
+    assert len(pictures(path)) == 80
+    with av.open(path) as container:
+        keys = [packet.pos for packet in container.demux() if packet.is_keyframe]
+    path.write_bytes(path.read_bytes()[: keys[3]] + path.read_bytes()[keys[9] :])
+    with pytest.raises(VideoError, match="damaged at frame"):
+        pictures(path)
+
+
 def test_joined_recordings_are_no_gap(small, tmp_path):
     path = write_video(tmp_path / "a.ts", small[:9])
     path.write_bytes(path.read_bytes() * 2)

@@ -5,6 +5,8 @@ A jump in time proves nothing, as the frame rate may vary. It counts only beside
 
 from __future__ import annotations
 
+import re
+import struct
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,22 @@ _MAX_GAP_BYTES = 512
 # MPEG-TS comes in cells of one size: plain, after a time stamp, or before a checksum.
 _CELL_SIZES, _SYNC, _FILLER = (188, 192, 204), 0x47, 0x1FFF
 _CELLS_AROUND = 1000
+# Where a header states the file's size, and as what kind of number.
+_DECLARED_SIZES = {
+    "flv": (rb"\x08filesize\0(.{8})", ">d"),
+    "asf": (re.escape(bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")) + rb".{24}(.{8})", "<Q"),
+}
 
 
 class Gaps:
     """It is shown every packet of a container, in order."""
 
     def __init__(self, format: str, stream: av.VideoStream, file: Path | None) -> None:
-        self._stream, self._file = stream, file
+        self._format, self._stream, self._file = format, stream, file
         # Transparency is stored between the packets.
         has_alpha = "alpha_mode" in map(str.lower, stream.metadata)
         self._is_gapless = format in ("matroska", "flv") and not has_alpha
         self._is_counted = format in ("mpegts", "hls")
-        self._is_cells = format == "mpegts"
         self._read_to = 0
         self._recent: deque[av.Packet[Any]] = deque(maxlen=3)
 
@@ -42,13 +48,27 @@ class Gaps:
             return follows
         return False
 
+    def missing_bytes(self) -> int:
+        """By the header's own count, for the formats that may show a gap in no other way."""
+        if not self._file or self._format not in _DECLARED_SIZES:
+            return 0
+        pattern, number = _DECLARED_SIZES[self._format]
+        with self._file.open("rb") as file:
+            found = re.search(pattern, file.read(1 << 16), re.DOTALL)
+        declared, size = (
+            struct.unpack(number, found[1])[0] if found else 0,
+            self._file.stat().st_size,
+        )
+        # A tool that edits the tags may leave the count a little off.
+        return int(declared) - size if 1.01 * size < declared < 2**63 else 0
+
     def _follows_loss(self, last: av.Packet[Any], packet: av.Packet[Any]) -> bool:
         if (packet.dts or 0) - (last.dts or 0) <= 1.5 * (last.duration or 0):
             return False
         # FFmpeg flags a break in the video's counter, which one gap in 16 leaves unbroken.
         if any(each.is_corrupt for each in (*self._recent, packet)):
             return True
-        if not (self._is_cells and self._file and last.pos and packet.pos):
+        if not (self._format == "mpegts" and self._file and last.pos and packet.pos):
             return False
         return _skips_cells(self._file, last.pos, packet.pos)
 

@@ -173,6 +173,8 @@ class VideoFile:
         slack_s = length_s / 100 + 3 / (self.frame_rate or 25)
         if length_s and (torn or reached_s < length_s - slack_s):
             raise EOFError(f"the file is cut off after {reached_s:.2f} s of {length_s:.2f} s")
+        if missing := gaps.missing_bytes():
+            raise EOFError(f"{missing:,} bytes are missing somewhere before it")
 
     def _stretch(
         self, first: int, stop: int, stamps: list[int], by_stamp: dict[int, int]
