@@ -30,7 +30,7 @@ def serving(cores: list[int]):
     """Gives a function that loads a fresh server."""
     os.sched_setaffinity(0, cores)
     with PrivateServer(device="cpu") as server:
-        endpoints = [Endpoint(*each) for each in server.replicas]
+        endpoints = [Endpoint(server.address, server.metrics_url)]
 
         def trial(sessions: int, targets: int = 1, rate: float | None = None, seconds: float = 5):
             os.sched_setaffinity(0, cores)

@@ -16,6 +16,7 @@ for name in [name for name in os.environ if name.startswith("GATRACK_")]:
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/faults at full size, timed")
+    parser.addoption("--workers", type=int, default=1, help="for `serve` and tests/faults")
     parser.addoption("--soak-minutes", type=float, default=0, help="the length of its soak")
 
 
@@ -78,12 +79,13 @@ def real_sam():
 
 
 @pytest.fixture
-def serve():
+def serve(request):
     """Starts real servers in this process, with the given settings."""
     from harness import Served
 
     with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(Served.start(**settings))
+        usual = {"workers": request.config.getoption("--workers")}
+        yield lambda **settings: stack.enter_context(Served.start(**usual | settings))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import multiprocessing
 import queue
 import re
 import subprocess
@@ -13,6 +14,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 import grpc
+import psutil
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
 import gatrack
@@ -86,8 +90,40 @@ class RawStream:
         return [response.answer for response in self.call]
 
 
+def one_for_each(pids, connect):
+    """Connections that reach these workers, in order. `connect` makes one, and a call on it."""
+
+    def peers(pid):
+        return {each.raddr for each in psutil.Process(pid).net_connections()}
+
+    found = {}
+    while len(found) < len(pids):
+        before, connection = {pid: peers(pid) for pid in pids}, connect()
+        reached = next((pid for pid in pids if peers(pid) - before[pid]), None)
+        if reached is None or found.setdefault(reached, connection) is not connection:
+            connection.close()
+    return [found[pid] for pid in pids]
+
+
+def own_channel(address):
+    channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
+    HealthStub(channel).Check(HealthCheckRequest())
+    return channel
+
+
 class Clock:
-    now = 0.0
+    """Workers see it move too."""
+
+    def __init__(self):
+        self._shared = multiprocessing.RawValue("d")
+
+    @property
+    def now(self):
+        return self._shared.value
+
+    @now.setter
+    def now(self, value):
+        self._shared.value = value
 
     def __call__(self):
         return self.now
@@ -160,8 +196,15 @@ class Served:
         ):
             yield cls(server, TrackerStub(channel), channel, client, clock)
 
+    def pids(self):
+        return [child.process.pid for _, child in sorted(self.server.front.children.items())]
+
+    def channels(self):
+        """One to each worker."""
+        return one_for_each(self.pids(), lambda: own_channel(self.server.address))
+
     def metric(self, name, **labels):
-        return self.server.metrics.registry.get_sample_value(f"gatrack_{name}", labels)
+        return self.server.registry.get_sample_value(f"gatrack_{name}", labels)
 
     def start_session(self, jpeg, **boxes):
         frame = pb.Frame(encoded=jpeg, edits=[set_edit(*item) for item in boxes.items()])

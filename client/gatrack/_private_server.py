@@ -23,12 +23,11 @@ class PrivateServer:
         )
         lines = self.process.stdout or ()
         report = json.loads(next((line for line in lines if line.startswith("{")), "{}"))
-        if "replicas" not in report:
+        if "address" not in report:
             self.close()
             raise ConfigurationError(report.get("error", "the local server failed to start"))
-        self.replicas: list[tuple[str, str]] = report["replicas"]
-        """The address of each, and the URL of its metrics."""
-        self.address: str = self.replicas[0][0]
+        self.address: str = report["address"]
+        self.metrics_url: str = report["metrics_url"]
 
     def close(self) -> None:
         self.process.communicate()
@@ -49,7 +48,7 @@ def local_server(**settings: Any) -> str:
 
     Calls with the same settings share one, which ends with this program.
     """
-    settings |= {"replicas": 1, "max_message_mb": settings.get("max_message_mb") or 2000}
+    settings |= {"workers": 1, "max_message_mb": settings.get("max_message_mb") or 2000}
     with _starting:
         if (key := _text(settings)) not in _servers or _servers[key].process.poll() is not None:
             _servers[key] = PrivateServer(**settings)

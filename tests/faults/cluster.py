@@ -40,6 +40,11 @@ class Replica:
         self.process.kill()
         self.process.wait()
 
+    def signal_all(self, number):
+        """As when its machine freezes, or wakes."""
+        for process in (parent := psutil.Process(self.process.pid)), *parent.children():
+            process.send_signal(number)
+
     def is_ready(self):
         assert self.process.poll() is None, f"{self.name} has ended:\n{self.log.read_text()}"
         try:

@@ -8,11 +8,16 @@ def full(request):
     return request.config.getoption("--full")
 
 
+@pytest.fixture(scope="session")
+def workers(request):
+    return f"--workers={request.config.getoption('--workers')}"
+
+
 @pytest.fixture(scope="package")
-def shared_cluster(tmp_path_factory):
+def shared_cluster(tmp_path_factory, workers):
     from faults.cluster import Cluster
 
-    with Cluster.start(tmp_path_factory.mktemp("cluster")) as cluster:
+    with Cluster.start(tmp_path_factory.mktemp("cluster"), workers) as cluster:
         yield cluster
 
 

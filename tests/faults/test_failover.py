@@ -141,13 +141,13 @@ def test_a_replica_is_frozen_replaced_and_woken(cluster, film, clients, scripts,
         held, stale = victim.metric("streams"), victim.metric("snapshots_total", "stale")
         ended = scripts[0].start(clients(victim.address))
         ended.update(scripts[0].frame(1))
-        victim.process.send_signal(signal.SIGSTOP)
+        victim.signal_all(signal.SIGSTOP)
         try:
             cameras.advance()
             clients(cluster.address).end_session(ended.id)
             cameras.advance()
         except BaseException:
-            victim.process.send_signal(signal.SIGCONT)
+            victim.signal_all(signal.SIGCONT)
             raise
     # With the cameras still, no later snapshot can cover up a stale one.
     keys = [f"gatrack:session:{camera.session.id}" for camera in cameras.all]
@@ -155,7 +155,7 @@ def test_a_replica_is_frozen_replaced_and_woken(cluster, film, clients, scripts,
         eventually(lambda: all(cluster.stored_frame(c.session.id) == c.sent for c in cameras.all))
         before = [cluster.store.hmget(key, "epoch", "snapshot") for key in keys]
     finally:
-        victim.process.send_signal(signal.SIGCONT)
+        victim.signal_all(signal.SIGCONT)
     eventually(lambda: victim.metric("sessions") == 0, pause_s=0.1)
     refused = victim.metric("snapshots_total", "stale") - stale
     assert before == [cluster.store.hmget(key, "epoch", "snapshot") for key in keys]

@@ -24,11 +24,11 @@ FATES = "ended", "live", "moved", "detached", "idle", "cut", "unopened"
 
 
 @pytest.fixture(scope="module")
-def shared_cluster(tmp_path_factory):
+def shared_cluster(tmp_path_factory, workers):
     folder = tmp_path_factory.mktemp("forgetful")
     # On a busy machine the store's log of slow commands fills up, which would pass for a leak.
     store = {"appendonly": "no", "slowlog-max-len": 0}
-    with Cluster.start(folder, f"--idle-timeout-s={IDLE_S}", **store) as cluster:
+    with Cluster.start(folder, workers, f"--idle-timeout-s={IDLE_S}", **store) as cluster:
         yield cluster
 
 

@@ -10,7 +10,7 @@ import click
 
 from gatrack.errors import GatrackError
 from gatrack_server.runtime.logs import configure_logging
-from gatrack_server.runtime.replicas import Replica, serve
+from gatrack_server.runtime.server import RunningServer, serve
 from gatrack_server.runtime.settings import Settings, load_settings
 
 logger = logging.getLogger("gatrack")
@@ -63,10 +63,11 @@ async def _serve(settings: Settings) -> None:
     await serve(settings, stop, _announce)
 
 
-def _announce(replicas: list[Replica]) -> None:
-    for replica in replicas:
-        logger.info(
-            "serving %s on %s at %s, with metrics at %s",
-            *replica,
-            extra={"event": "serving"} | replica._asdict(),
-        )
+def _announce(server: RunningServer) -> None:
+    facts = {"model": server.info.model, "device": server.info.device}
+    facts |= {"address": server.address, "metrics_url": server.metrics_url}
+    logger.info(
+        "serving %s on %s at %s, with metrics at %s",
+        *facts.values(),
+        extra={"event": "serving"} | facts,
+    )

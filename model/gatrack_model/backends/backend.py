@@ -146,11 +146,14 @@ class Slots:
 
     def _assign(self, ids: Collection[str]) -> None:
         pool, before = self._backend.pool, self.by_target
-        pool.check(len(ids) - len(before))
         kept = {name: before[name] for name in ids if name in before}
-        pool.release([slot for name, slot in before.items() if name not in kept])
         added = [name for name in ids if name not in kept]
-        self.by_target = kept | dict(zip(added, pool.allocate(len(added)), strict=True))
+        spare = [slot for name, slot in before.items() if name not in kept]
+        if len(added) > len(spare):
+            spare += pool.allocate(len(added) - len(spare))
+        elif len(added) < len(spare):
+            pool.release(spare[len(added) :])
+        self.by_target = kept | dict(zip(added, spare, strict=False))
 
 
 def part(whole: Rows, rows: slice) -> Rows:

@@ -5,10 +5,11 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import NamedTuple
 
 
 class Load:
-    """Targets in progress over about the last second, as a share of what full batches hold."""
+    """What has been in progress over about the last second, as a share of what is `full`."""
 
     def __init__(self, full: int) -> None:
         self.full = full
@@ -40,6 +41,40 @@ class Load:
     def _at(self, now: float) -> float:
         then, current, mean = self._last
         return current + (mean - current) * math.exp(then - now)
+
+
+class Peers(NamedTuple):
+    """What a server's other workers are doing, as of a moment ago."""
+
+    device_load: float = 0
+    any_live: bool = False
+
+
+class Loads:
+    """A frame passes this process and the device, and the busier of the two is the limit."""
+
+    def __init__(self, frames: int, targets: int, workers: int) -> None:
+        """So many `frames` fill this process, and so many `targets` the device."""
+        self.peers = Peers()
+        self.device, self._host = Load(targets), Load(frames)
+        # Every worker may be letting some in at this moment, so each has a part of the room.
+        self._new_frames, self._new_targets = Load(frames), Load(max(targets // workers, 1))
+
+    def mean(self) -> float:
+        return max(self._host.mean(), self.device.mean() + self.peers.device_load)
+
+    def expected(self) -> float:
+        """With the streams that were just let in."""
+        return self.mean() + max(self._new_frames.mean(), self._new_targets.mean())
+
+    @contextmanager
+    def working(self, targets: int) -> Iterator[None]:
+        with self._host.working(1), self.device.working(targets):
+            yield
+
+    def assume(self, targets: int) -> None:
+        self._new_frames.assume(1)
+        self._new_targets.assume(targets)
 
 
 class MemoryBudget:

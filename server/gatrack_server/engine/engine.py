@@ -9,14 +9,14 @@ from gatrack._frames import Edit, RawImage
 from gatrack.errors import InvalidInputError, ServerFullError, ServerUnavailableError
 from gatrack.geometry import FrameSize
 from gatrack.video import Pixels
-from gatrack_model.backends.backend import MEGABYTE, Backend, DeviceLostError
+from gatrack_model.backends.backend import Backend, DeviceLostError
 from gatrack_model.catalog import new_tracker
 from gatrack_model.decoding import Picture, decode, stored_size
 from gatrack_model.tracking.crops import Window
 from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.values import Job, Plan, Update
 from gatrack_server.engine.batcher import Batcher
-from gatrack_server.engine.capacity import Load, MemoryBudget
+from gatrack_server.engine.capacity import Loads, MemoryBudget
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.sessions import Answer, Record, Sessions, Snapshot, Writer
@@ -42,17 +42,17 @@ class Engine:
         sessions: Sessions,
         backend: Backend,
         batcher: Batcher,
+        load: Loads,
         metrics: Metrics,
     ) -> None:
         self.device_lost: asyncio.Future[DeviceLostError] = asyncio.Future()
-        self.load = Load(backend.lanes * backend.max_batch)
-        self._newcomers = Load(self.load.full)
+        self.load = load
         self._settings = settings
         self._sessions = sessions
         self._backend = backend
         self._batcher = batcher
         self._stages = metrics.stage_seconds
-        self._memory = MemoryBudget(settings.frame_memory_mb * MEGABYTE)
+        self._memory = MemoryBudget(settings.frame_bytes_each)
         metrics.frame_memory.set_function(lambda: self._memory.used)
         metrics.queue_depth.set_function(lambda: batcher.depth)
         metrics.load.set_function(self.load.mean)
@@ -132,7 +132,7 @@ class Engine:
 
     def check_load(self) -> None:
         """More sessions only slow a lossless stream, but they would make a live one stale."""
-        if (load := self.load.mean()) > self._settings.max_load and self._sessions.any_live():
+        if (load := self.load.mean()) > self._settings.max_load and self._any_live():
             raise ServerFullError(
                 f"the server is full: its load is {load:.1f}, over the {self._settings.max_load:g} "
                 "that keeps its live streams fresh"
@@ -150,12 +150,12 @@ class Engine:
     async def admit_live(self, targets: int) -> None:
         """Wait until the load shows the streams before this one, or a crowd would all get in."""
         deadline = time.monotonic() + _LONGEST_ADMISSION_S
-        while (
-            self.load.mean() + self._newcomers.mean() > self._settings.max_load
-            and self._sessions.any_live()
-        ):
+        while self.load.expected() > self._settings.max_load and self._any_live():
             self.check_load()
             if time.monotonic() > deadline:
                 raise ServerFullError("the server is full: too many live streams began at once")
             await asyncio.sleep(0.05)
-        self._newcomers.assume(targets)
+        self.load.assume(targets)
+
+    def _any_live(self) -> bool:
+        return self.load.peers.any_live or self._sessions.any_live()

@@ -7,18 +7,18 @@ from pythonjsonlogger.json import JsonFormatter
 from gatrack_server.runtime.settings import Settings
 
 
-def configure_logging(settings: Settings, replica: str | None = None) -> None:
-    """`replica` tells apart the servers that share one log."""
+def configure_logging(settings: Settings, worker: int | None = None) -> None:
+    """`worker` tells apart the processes that share one log."""
     handler = logging.StreamHandler()
     if settings.log_format == "json":
         formatter: logging.Formatter = JsonFormatter(
             "%(levelname)s %(name)s %(message)s",
             rename_fields={"levelname": "level", "name": "logger"},
-            static_fields={"replica": replica} if replica else {},
+            static_fields={"worker": worker} if worker else {},
             timestamp="time",
         )
     else:
-        place = f"{replica} ".replace("%", "%%") if replica else ""
+        place = f"worker {worker}: " if worker else ""
         formatter = logging.Formatter(f"%(asctime)s %(levelname)s {place}%(message)s")
     handler.setFormatter(formatter)
     # Libraries stay at warnings: at their debug level some would log what they send.

@@ -7,7 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from gatrack.v1.status import ERROR_NAMES
 from gatrack_model.tracking.values import Start, Step
 
-_BATCH_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+_STAGES = "admit", "decode", "crop", "queue", "device_queue", "network", "total", "snapshot"
+_BATCH_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _SECONDS_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
@@ -39,7 +40,11 @@ class Metrics:
         self.sessions_ended = counter(
             "sessions_ended_total", "Sessions ended, by cause.", "cause", "closed", "expired"
         )
-        self.load = gauge("load", "Targets in progress, as a share of what full batches hold.")
+        self.load = gauge("load", "Work in progress at the busiest stage; 1 is all that it holds.")
+        self.workers = gauge("workers", "Processes that take calls.")
+        self.worker_restarts = Counter(
+            "gatrack_worker_restarts_total", "Workers that were replaced.", registry=registry
+        )
         self.streams_opened = counter(
             "streams_opened_total", "Streams opened, by kind.", "kind", "new", "resumed"
         )
@@ -67,10 +72,7 @@ class Metrics:
             buckets=_SECONDS_BUCKETS,
             registry=registry,
         )
-        self.stage_seconds = {
-            stage: stages.labels(stage)
-            for stage in ("admit", "decode", "crop", "queue", "network", "total", "snapshot")
-        }
+        self.stage_seconds = {stage: stages.labels(stage) for stage in _STAGES}
 
     def count_frame(self, is_tracked: bool, began: float) -> None:
         """`began` is from `time.perf_counter`."""
@@ -78,8 +80,10 @@ class Metrics:
         if is_tracked:
             self.stage_seconds["total"].observe(time.perf_counter() - began)
 
-    def count_batch(self, batch: Start | Step, waited_s: float, ran_s: float) -> None:
+    def count_batch(
+        self, batch: Start | Step, waited_s: float, ran_s: float, queue: str = "queue"
+    ) -> None:
         sizes = self.batch_size if isinstance(batch, Step) else self.start_batch_size
         sizes.observe(len(batch.crops))
-        self.stage_seconds["queue"].observe(waited_s)
+        self.stage_seconds[queue].observe(waited_s)
         self.stage_seconds["network"].observe(ran_s)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 _LOOP_TIMEOUT_S = 5
 
@@ -23,19 +23,18 @@ class Monitor(ThreadingHTTPServer):
         ]
         super().__init__(endpoint, _Handler)  # type: ignore[arg-type]
         self.registry = registry
-        self.serving = False
+        self.serving: Callable[[], bool] = lambda: False
         self.has_room: Callable[[], bool] = lambda: True
         self._loop = asyncio.get_running_loop()
-        ProcessCollector(registry=registry)
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def is_ready(self) -> bool:
         """A server whose event loop is stuck is not, although this thread still runs."""
-        return self.serving and self._ask_loop(lambda: self.serving)
+        return self.serving() and self._ask_loop(self.serving)
 
     def weight(self) -> str:
         """For HAProxy's agent check. Never 0%: a full replica still ends and resumes sessions."""
-        return "1%\n" if self.serving and not self._ask_loop(self.has_room) else "100%\n"
+        return "1%\n" if self.serving() and not self._ask_loop(self.has_room) else "100%\n"
 
     def close(self) -> None:
         self.shutdown()

@@ -1,6 +1,6 @@
 """The child process of a private server, which takes its settings as JSON.
 
-It prints its replicas or its error as a line of JSON, and serves until its input is closed.
+It prints its addresses or its error as a line of JSON, and serves until its input is closed.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from gatrack.errors import GatrackError
 async def _serve(flags: dict[str, Any]) -> None:
     for module in "pydantic_settings", "prometheus_client":
         require(module, "a local server", "server")
-    from gatrack_server.runtime.replicas import serve
+    from gatrack_server.runtime.server import serve
     from gatrack_server.runtime.settings import private_settings
 
     closed: Future[Any] = Future()
@@ -26,7 +26,7 @@ async def _serve(flags: dict[str, Any]) -> None:
     await serve(
         private_settings(**flags),
         asyncio.wrap_future(closed),
-        lambda replicas: _report(replicas=[(r.address, r.metrics_url) for r in replicas]),
+        lambda server: _report(address=server.address, metrics_url=server.metrics_url),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from gatrack.errors import GatrackError, InternalError
@@ -15,24 +16,27 @@ Job = Callable[[Connection], Coroutine[Any, Any, None]]
 """It must be picklable, and return soon after its pipe is closed."""
 
 
-@contextmanager
-def spawned(jobs: Iterable[Job]) -> Iterator[list[Connection]]:
+def start_process(target: Callable[..., None], *arguments: object) -> BaseProcess:
     context = multiprocessing.get_context("spawn")  # Neither gRPC nor CUDA survives a fork.
     resource_tracker.ensure_running()  # Started later, it would unblock the signals below.
+    # A terminal signals the whole group. The child inherits this mask, so only the parent acts.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+    try:
+        (process := context.Process(target=target, args=arguments)).start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return process
+
+
+@contextmanager
+def spawned(jobs: Iterable[Job]) -> Iterator[list[Connection]]:
     with ExitStack() as joins, ExitStack() as closes:
         pipes = []
-        # A terminal signals the whole group. Children inherit this mask, so only the parent acts.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
-        try:
-            for job in jobs:
-                ours, theirs = context.Pipe()
-                pipes.append(closes.enter_context(ours))
-                with theirs:
-                    process = context.Process(target=_main, args=(job, theirs))
-                    process.start()
-                joins.callback(process.join)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for job in jobs:
+            ours, theirs = multiprocessing.Pipe()
+            pipes.append(closes.enter_context(ours))
+            with theirs:
+                joins.callback(start_process(_main, job, theirs).join)
         yield pipes
 
 

@@ -1,59 +1,61 @@
-"""Starting and stopping: ports, the model, health, reflection and metrics."""
+"""Starting and stopping a server: its ports, its model, and its front end or workers."""
 
 import asyncio
 import logging
-import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
-import grpc
-import numpy as np
-from grpc_health.v1 import health_pb2
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, ProcessCollector
 
 from gatrack import ServerInfo
 from gatrack.errors import ConfigurationError, GatrackError, InternalError
-from gatrack_model.backends.backend import MEGABYTE, Backend
+from gatrack_model.backends.backend import MEGABYTE, Backend, DeviceLostError
 from gatrack_model.backends.devices import check_device, has_nvidia_gpu
 from gatrack_model.catalog import ModelSource, describe, find_model
-from gatrack_server.engine.batcher import Batcher
-from gatrack_server.engine.engine import Engine
+from gatrack_server.runtime.front_end import Blueprint, FrontEnd, connect_store, run_front_end
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.monitor import Monitor
+from gatrack_server.runtime.ports import Reservation, cannot_listen, join_address
 from gatrack_server.runtime.settings import Settings
-from gatrack_server.sessions.keeper import Keeper
-from gatrack_server.sessions.sessions import Sessions
+from gatrack_server.sessions.shares import Ledger
 from gatrack_server.transport.access import Access
-from gatrack_server.transport.intake import Intake, window_bytes
-from gatrack_server.transport.servicer import SERVICE_NAME, TrackerServicer
-from gatrack_server.transport.standard import StandardServices
+from gatrack_server.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
-_DRAIN_DELAY_WITH_STORE_S = 2
+_THREADS_PER_WORKER = {"cpu": 4, "cuda": 2}
+_MOST_USUAL_WORKERS = 16
 
 
 @dataclass(frozen=True)
 class RunningServer:
     address: str
-    metrics_address: str
+    metrics_url: str
     info: ServerInfo
-    metrics: Metrics
-    backend: Backend
-    engine: Engine
-    keeper: Keeper
+    registry: CollectorRegistry
+    front: FrontEnd | Supervisor
+    device_lost: asyncio.Future[DeviceLostError]
 
     async def serve_until(self, stop: asyncio.Future[None]) -> None:
         """Raises if the device is lost, since nothing that it holds can be trusted after that."""
-        endings: list[asyncio.Future[Any]] = [stop, lost := self.engine.device_lost]
+        endings: list[asyncio.Future[Any]] = [stop, lost := self.device_lost]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if lost.done():
             logger.critical("the device is lost", exc_info=lost.result())
             raise InternalError("the device is lost, so the server has stopped")
+
+
+async def serve(
+    settings: Settings, stop: asyncio.Future[None], announce: Callable[[RunningServer], None]
+) -> None:
+    async with run_server(settings) as server:
+        announce(server)
+        await server.serve_until(stop)
+        logger.info("stopping", extra={"event": "stopping"})
 
 
 @asynccontextmanager
@@ -62,133 +64,73 @@ async def run_server(
 ) -> AsyncIterator[RunningServer]:
     """Serve for the length of the block. The gRPC port answers only once the model is warm."""
     async with AsyncExitStack() as cleanup:
+        # The model may take seconds to load, so whatever else can be wrong is reported before.
         check_device(settings.device)
+        if (settings.workers or 1) > 1 and sys.platform != "linux":
+            raise ConfigurationError("--workers needs Linux, which alone spreads a port's calls")
         access = Access(settings)
-        store = None
-        if settings.store:
-            from gatrack_server.sessions.store import open_store
-
-            url = settings.store.get_secret_value()
-            store = await cleanup.enter_async_context(open_store(settings, url, len(access.owners)))
+        async with AsyncExitStack() as trial:
+            await connect_store(settings, access, trial)
         source = find_model(settings.model, settings.preset)
-        server = grpc.aio.server(
-            options=_options(settings), maximum_concurrent_rpcs=settings.max_calls
-        )
-        address = _listen(server, settings.host, settings.port, access.credentials)
-        metrics = Metrics(CollectorRegistry(), with_store=store is not None)
-        metrics.store_up.set_function(lambda: store is not None and store.up)
-        monitor = _publish(metrics, settings, cleanup)
-        metrics_address = join_address(settings.host, monitor.server_port)
+        cleanup.callback((port := Reservation(settings.host, settings.port)).close)
+        metrics = Metrics(CollectorRegistry(), with_store=bool(settings.store))
+        metrics.store_up.set(1)
+        ProcessCollector(registry=metrics.registry)
+        cleanup.callback((monitor := _publish(metrics, settings)).close)
 
-        # This may take seconds, so a bad device, file or port is reported before.
         backend = await asyncio.to_thread(_open_backend, source, settings)
         cleanup.callback(backend.close)
+        workers = settings.workers or usual_workers(backend, settings.threads)
         settings = settings.fitted(backend.pool.size, backend.slot_bytes, len(access.owners))
-        batcher = cleanup.enter_context(Batcher(backend, settings.threads, metrics.count_batch))
-        sessions = Sessions(settings, backend, metrics, clock, access.owners)
-        engine = Engine(settings, sessions, backend, batcher, metrics)
-        keeper = Keeper(sessions, settings)
-        if store:
-            from gatrack_server.sessions.shared_keeper import SharedKeeper
-            from gatrack_server.sessions.snapshots import Codec
-
-            codec = Codec(backend.model, backend.shapes)
-            keeper = SharedKeeper(sessions, settings, store, codec, engine.load, metrics)
+        settings = settings.model_copy(update={"port": port.port, "workers": workers})
         most_bytes = settings.max_message_mb * MEGABYTE
         info = describe(backend, settings.tracking, most_bytes, settings.idle_timeout_s)
-        intake = Intake(settings)
-        servicer = TrackerServicer(
-            info, settings, engine, sessions, keeper, access, intake, metrics
-        )
-        standard = StandardServices(SERVICE_NAME, intake)
-        await standard.health.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
-        server.add_generic_rpc_handlers([servicer.handler(), *standard.handlers()])
+        blueprint = Blueprint(settings, access, info, backend.lanes * backend.max_batch, clock)
 
-        cleanup.callback(asyncio.create_task(_expire(sessions, settings.idle_timeout_s)).cancel)
-        await server.start()
-        monitor.has_room, monitor.serving = engine.has_room, True
+        front: FrontEnd | Supervisor
+        if workers == 1:
+            port.close()
+            front = await cleanup.enter_async_context(
+                run_front_end(
+                    blueprint,
+                    backend,
+                    metrics,
+                    threads=settings.threads,
+                    observe=metrics.count_batch,
+                    ledger=Ledger.private(access.owners),
+                )
+            )
+            lost, monitor.has_room = front.engine.device_lost, front.engine.has_room
+            monitor.serving = lambda: True
+        else:
+            port.open_to_workers()
+            front = await cleanup.enter_async_context(Supervisor(blueprint, backend, metrics))
+            lost, monitor.has_room = front.device_lost, front.has_room
+            monitor.serving, monitor.registry = front.is_serving, front.registry
+        address = join_address(settings.host, port.port)
+        metrics_url = f"http://{join_address(settings.host, monitor.server_port)}/metrics"
         try:
-            yield RunningServer(address, metrics_address, info, metrics, backend, engine, keeper)
+            yield RunningServer(address, metrics_url, info, monitor.registry, front, lost)
         finally:
-            monitor.serving, is_lost = False, engine.device_lost.done
-            await standard.health.enter_graceful_shutdown()
-            # A proxy needs a moment to notice, and until then it would send the streams back here.
-            await asyncio.sleep(0 if is_lost() else _drain_delay_s(settings))
-            if not is_lost():
-                servicer.drain()
-            await server.stop(0 if is_lost() else settings.stop_grace_s)
-            if is_lost():
-                sessions.close()  # Nothing that a lost device holds may be saved.
-            await keeper.close()
+            monitor.serving = lambda: False
 
 
-def _drain_delay_s(settings: Settings) -> float:
-    if settings.drain_delay_s is None:
-        return _DRAIN_DELAY_WITH_STORE_S if settings.store else 0
-    return settings.drain_delay_s
+def usual_workers(backend: Backend, threads: int) -> int:
+    # On a CPU the other models take so long that one process keeps up with any number of cores.
+    if sys.platform != "linux" or (backend.device == "cpu" and backend.model.family != "fast"):
+        return 1
+    return min(max(threads // _THREADS_PER_WORKER[backend.device], 1), _MOST_USUAL_WORKERS)
 
 
-def _options(settings: Settings) -> list[tuple[str, int]]:
-    return [
-        # With port reuse, a second server would bind silently and get half of the calls.
-        ("grpc.so_reuseport", 0),
-        ("grpc.max_receive_message_length", settings.max_message_mb * MEGABYTE),
-        # gRPC's probe would widen every stream's window to 4 MB or far more, read or not.
-        ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", window_bytes(settings)),
-        # The probe would also have raised this from 16 kB.
-        ("grpc.http2.max_frame_size", MEGABYTE),
-        # Pings find clients that have vanished, and the SDK's own pings must be tolerated.
-        ("grpc.keepalive_time_ms", 60_000),
-        ("grpc.keepalive_timeout_ms", 60_000),
-        ("grpc.http2.max_pings_without_data", 0),
-        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-    ]
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _listen(
-    server: grpc.aio.Server, host: str, port: int, credentials: grpc.ServerCredentials | None
-) -> str:
+def _publish(metrics: Metrics, settings: Settings) -> Monitor:
+    host, port = settings.host, settings.metrics_port
     try:
-        # gRPC gives no reason for a failed bind, and takes one bound address of several for
-        # success, so a plain socket tries first.
-        family, *_, endpoint = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(endpoint, family=family).close()
-        if credentials:
-            return join_address(host, server.add_secure_port(join_address(host, port), credentials))
-        return join_address(host, server.add_insecure_port(join_address(host, port)))
-    except (OSError, RuntimeError, UnicodeError) as error:
-        raise _cannot_listen(host, port, "--port", error) from error
-
-
-def _publish(metrics: Metrics, settings: Settings, cleanup: AsyncExitStack) -> Monitor:
-    try:
-        monitor = Monitor(settings.host, settings.metrics_port, metrics.registry)
+        return Monitor(host, port, metrics.registry)
     except OSError as error:
-        raise _cannot_listen(
-            settings.host, settings.metrics_port, "--metrics-port", error
-        ) from error
-    cleanup.callback(monitor.close)
-    return monitor
-
-
-def _cannot_listen(host: str, port: int, flag: str, error: Exception) -> ConfigurationError:
-    reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-    return ConfigurationError(
-        f"cannot listen on {join_address(host, port)}: {reason}; choose another {flag} or --host"
-    )
+        raise cannot_listen(host, port, "--metrics-port", error) from error
 
 
 def _open_backend(source: ModelSource, settings: Settings) -> Backend:
-    # The network and the decoders have the cores; another pool of threads would contend for them.
-    cv2.setNumThreads(0)
-    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise every
-    # decoded frame is mapped afresh, and the page faults cost a tenth of the throughput.
-    np.empty(30 * MEGABYTE, np.uint8)
     try:
         backend = source.open(settings.tracking, owns_process=True)
         backend.warm_up()
@@ -206,9 +148,3 @@ def _open_backend(source: ModelSource, settings: Settings) -> Backend:
             extra={"event": "gpu_unused"},
         )
     return backend
-
-
-async def _expire(sessions: Sessions, idle_timeout_s: float) -> None:
-    while True:
-        await asyncio.sleep(min(idle_timeout_s / 4, 1))
-        sessions.expire_idle()

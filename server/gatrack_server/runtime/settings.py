@@ -17,6 +17,7 @@ from gatrack_server.sessions.shares import most_for_one
 _MAX_SNAPSHOT_BYTES = 400 * MEGABYTE
 # Beside a stream for each session: calls that start, describe or end one, and health checks.
 _OTHER_CALLS = 1024
+_DRAIN_DELAY_WITH_STORE_S = 2
 _USUAL = TrackingSettings()
 
 
@@ -38,8 +39,11 @@ class Settings(BaseSettings):
         None, description=f"The benchmark whose settings SiamGAT runs with: {', '.join(PRESETS)}."
     )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
-    replicas: int = Field(
-        1, ge=1, le=256, description="Servers on consecutive ports, which share the threads."
+    workers: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="Processes that take calls. By default, one per 4 threads; per 2 on CUDA.",
     )
     threads: int = Field(
         default_factory=usable_cores,
@@ -98,10 +102,8 @@ class Settings(BaseSettings):
         ge=1,
         description="Memory for the targets of all sessions, with or without a stream.",
     )
-    frame_memory_mb: int = Field(
-        1024,
-        ge=1,
-        description="Memory for frames; further ones wait with their senders.",
+    frame_memory_mb: int | None = Field(
+        None, ge=1, description="Memory for frames. By default 1024, or 256 a worker if more."
     )
     idle_timeout_s: float = Field(
         900, gt=0, description="A session that gets no frame for this long expires."
@@ -131,6 +133,21 @@ class Settings(BaseSettings):
     @property
     def tracking(self) -> TrackingSettings:
         return TrackingSettings(**self.model_dump(include=set(TrackingSettings._fields)))
+
+    @property
+    def frame_bytes(self) -> int:
+        return (self.frame_memory_mb or max(1024, 256 * (self.workers or 1))) * MEGABYTE
+
+    @property
+    def frame_bytes_each(self) -> int:
+        """A worker's part."""
+        return self.frame_bytes // (self.workers or 1)
+
+    @property
+    def drain_s(self) -> float:
+        if self.drain_delay_s is None:
+            return _DRAIN_DELAY_WITH_STORE_S if self.store else 0
+        return self.drain_delay_s
 
     @property
     def max_calls(self) -> int:

@@ -5,15 +5,14 @@ No method here awaits, so each change is atomic on the event loop.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gatrack import Target
 from gatrack.errors import (
     GatrackError,
-    ServerFullError,
     ServerUnavailableError,
     SessionNotFoundError,
     SessionSupersededError,
@@ -25,7 +24,7 @@ from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.values import Array, Nodes, Update
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
-from gatrack_server.sessions.shares import Shares
+from gatrack_server.sessions.shares import Ledger, Shares
 
 MAX_UNACKNOWLEDGED = 32
 
@@ -151,7 +150,7 @@ class Sessions:
         backend: Backend,
         metrics: Metrics,
         clock: Callable[[], float],
-        owners: Collection[str],
+        ledger: Ledger,
     ) -> None:
         self._settings = settings
         self._backend = backend
@@ -159,46 +158,35 @@ class Sessions:
         self.clock = clock
         self._sessions: dict[str, Session] = {}
         self._owned: Counter[str] = Counter()
-        self._pool = backend.pool
+        self.on_end: Callable[[Session, str], None] = lambda _session, _cause: None
         # A session that is starting counts too.
-        self._places = Shares("sessions", settings.max_sessions, owners)
-        self._slots = Shares("slots", self._pool.size, owners)
+        self._places = Shares("sessions", settings.max_sessions, ledger.sessions)
+        self._slots = Shares("slots", backend.pool.size, ledger.slots)
         # Attached targets count too, so that there is always room to park them.
         most = settings.session_memory_mb * MEGABYTE // backend.slot_bytes
-        self._targets = Shares("targets", most, owners)
+        what = f"places for targets in {settings.session_memory_mb:,} MB of session memory"
+        self._targets = Shares(what, most, ledger.targets)
         metrics.sessions.set_function(lambda: len(self._sessions))
-        metrics.targets.set_function(lambda: self._targets.used)
-        metrics.free_slots.set_function(lambda: self._pool.free)
+        metrics.targets.set_function(lambda: self._targets.used_here)
+        metrics.free_slots.set_function(lambda: self._slots.free)
 
-    @contextmanager
-    def admit(self, owner: str) -> Iterator[None]:
+    def admit(self, owner: str) -> AbstractContextManager[None]:
         """Hold a place for a session while its first frame is worked on."""
-        self._check_count()
-        with self._places.holding(owner):
-            yield
+        return self._places.holding(owner)
 
     def check_room(self, owner: str | None, new_targets: int) -> None:
         """Without an owner, for a token that has nothing yet."""
-        self._pool.check(new_targets)
-        if (used := self._targets.used) + new_targets > self._targets.total:
-            raise ServerFullError(
-                f"the server is full: {new_targets:,} more targets were asked for, and its "
-                f"{self._settings.session_memory_mb:,} MB of session memory hold "
-                f"{used:,} of at most {self._targets.total:,}"
-            )
-        if owner is not None:
-            self._slots.check(owner, new_targets)
-            self._targets.check(owner, new_targets)
+        self._slots.check(owner, new_targets)
+        self._targets.check(owner, new_targets)
 
     def check_adoption(self, owner: str | None, targets: int) -> None:
-        self._check_count()
+        self._places.check(owner, 1)
         self.check_room(owner, targets)
-        if owner is not None:
-            self._places.check(owner, 1)
 
-    def add(self, session_id: str, owner: str, snapshot: Snapshot) -> Session:
+    def add(self, session_id: str, owner: str, snapshot: Snapshot, moved: bool = False) -> Session:
+        """One that has `moved` from another worker of this server had its room already."""
         record, tracks, nodes = snapshot
-        self.check_room(owner, len(nodes))
+        (self._targets.add if moved else self._targets.take)(owner, len(nodes))
         most = self._settings.max_targets_per_session
         tracker = new_tracker(self._backend.model, record.size, record.masks, most)
         tracker.ids, tracker.tracks = tuple(nodes), tracks
@@ -207,7 +195,6 @@ class Sessions:
         self._sessions[session_id] = session
         self._owned[owner] += 1
         self._places.add(owner, 1)
-        self._targets.add(owner, len(nodes))
         return session
 
     def find(self, session_id: str, owner: str) -> Session | None:
@@ -225,10 +212,8 @@ class Sessions:
 
     def attach(self, session: Session, opening: Opening) -> Writer:
         if session.parked is not None:
-            self._pool.check(count := len(session.tracker.ids))
-            self._slots.check(session.owner, count)
-            session.slots.load(session.tracker.ids, session.parked)
-            self._slots.add(session.owner, count)
+            with self._slots.taking(session.owner, len(session.tracker.ids)):
+                session.slots.load(session.tracker.ids, session.parked)
             session.parked = None
         self._revoke(session, superseded())
         session.writer, session.opening = Writer(session), opening
@@ -239,6 +224,17 @@ class Sessions:
     def park(self, session: Session) -> Parked:
         """Its targets' nodes as of its last commit."""
         return session.parked or session.slots.read()
+
+    def snapshot(self, session: Session) -> Awaitable[Snapshot]:
+        """As of this call, however long its nodes take to arrive."""
+        record, ids, tracks = session.record, session.tracker.ids, session.tracker.tracks
+        arriving = self.park(session)
+
+        async def whole() -> Snapshot:
+            nodes = await asyncio.shield(asyncio.wrap_future(arriving))
+            return Snapshot(record, tracks, {name: nodes[name] for name in ids})
+
+        return whole()
 
     def detach(self, writer: Writer) -> None:
         session = writer.session
@@ -263,11 +259,9 @@ class Sessions:
         writer.check()
         session = writer.session
         growth = len(update.results) - len(session.tracker.ids)
-        self.check_room(session.owner, growth)
-        session.slots.commit(update)
+        with self._slots.taking(session.owner, growth), self._targets.taking(session.owner, growth):
+            session.slots.commit(update)
         session.tracker.commit(update)
-        self._slots.add(session.owner, growth)
-        self._targets.add(session.owner, growth)
         record = session.record.answered(answer, acknowledged)
         session.record = record._replace(
             last_answer=answer, frames_applied=record.frames_applied + 1
@@ -302,18 +296,14 @@ class Sessions:
             self._targets.add(session.owner, -len(session.tracker.ids))
 
     def _release_slots(self, session: Session) -> None:
-        self._slots.add(session.owner, -len(session.slots.by_target))
+        count = len(session.slots.by_target)
         session.slots.release()
+        self._slots.add(session.owner, -count)
 
     def _end(self, session: Session, cause: str, story: str) -> None:
         self.forget(session, SessionNotFoundError(f"session {session.id!r} {story}"))
         self._metrics.sessions_ended[cause].inc()
-
-    def _check_count(self) -> None:
-        if self._places.used >= self._settings.max_sessions:
-            raise ServerFullError(
-                f"the server is full: it has its limit of {self._settings.max_sessions:,} sessions"
-            )
+        self.on_end(session, cause)
 
     def _revoke(self, session: Session, reason: GatrackError) -> None:
         if session.writer is not None:

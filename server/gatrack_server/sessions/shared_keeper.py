@@ -13,10 +13,10 @@ from weakref import WeakValueDictionary
 
 from gatrack.errors import GatrackError, ServerFullError, ServerUnavailableError
 from gatrack_model.backends.backend import MEGABYTE
-from gatrack_server.engine.capacity import Load
+from gatrack_server.engine.capacity import Loads
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
-from gatrack_server.sessions.keeper import Keeper
+from gatrack_server.sessions.keeper import Keeper, too_many
 from gatrack_server.sessions.sessions import (
     Opening,
     Record,
@@ -66,7 +66,7 @@ class SharedKeeper(Keeper):
         settings: Settings,
         store: Store,
         codec: Codec,
-        load: Load,
+        load: Loads,
         metrics: Metrics,
     ) -> None:
         super().__init__(sessions, settings)
@@ -113,12 +113,16 @@ class SharedKeeper(Keeper):
             if held:
                 sessions.forget(held, superseded())
             snapshot = await asyncio.to_thread(self._codec.decode, data)
-            sessions.check_adoption(owner, len(snapshot.nodes))
-            session = sessions.add(session_id, owner, snapshot)
+            with sessions.admit(owner):
+                session = sessions.add(session_id, owner, snapshot)
             self._leases[session] = lease = _Lease(session, epoch, session.record, size)
             self._tasks.add(task := asyncio.create_task(self._keep(lease)))
             task.add_done_callback(self._tasks.discard)
-            return sessions.attach(session, opening)
+            try:
+                return sessions.attach(session, opening)
+            except ServerFullError:
+                lease.urgent.set()  # It goes back to the store.
+                raise
 
     def durable_sequence(self, writer: Writer, frame_bytes: int = 0) -> int:
         writer.check()
@@ -217,11 +221,9 @@ class SharedKeeper(Keeper):
             async with self._encodings:
                 if not self._sessions.holds(session):
                     return
-                record, tracks = session.record, session.tracker.tracks
-                ids, parked = session.tracker.ids, self._sessions.park(session)
+                record = session.record
                 captured_at, frame_bytes = time.monotonic(), lease.unsaved_frame_bytes
-                nodes = await asyncio.shield(asyncio.wrap_future(parked))
-                snapshot = Snapshot(record, tracks, {name: nodes[name] for name in ids})
+                snapshot = await self._sessions.snapshot(session)
                 data = await asyncio.to_thread(self._codec.encode, snapshot)
                 outcome = await self._send(lease, record, data, attached)
             if outcome == "ok":
@@ -279,7 +281,11 @@ class SharedKeeper(Keeper):
             return ServerFullError(
                 "this token has its share of the session store's memory; end some sessions"
             )
-        return self._too_many() if outcome == "too many" else not_found(session_id, self._settings)
+        return (
+            too_many(self._settings)
+            if outcome == "too many"
+            else not_found(session_id, self._settings)
+        )
 
     def _turn(self, session_id: str) -> asyncio.Lock:
         return self._turns.setdefault(session_id, asyncio.Lock())

@@ -1,43 +1,104 @@
-"""Dividing something scarce among tokens, so that none can take it all."""
+"""Counting scarce things, across a server's processes, so that no token can take them all."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
 
 from gatrack.errors import ServerFullError
+from gatrack_model.tracking.values import Array
+
+
+class Tally(NamedTuple):
+    """What each owner holds in each process. A process changes only its own row."""
+
+    owners: list[str]
+    counts: Array
+    row: int = 0
+
+    @classmethod
+    def private(cls, owners: Collection[str]) -> "Tally":
+        return cls(list(owners), np.zeros((1, len(owners)), np.int64))
+
+
+class Ledger(NamedTuple):
+    sessions: Tally
+    slots: Tally
+    targets: Tally
+
+    @classmethod
+    def private(cls, owners: Collection[str]) -> "Ledger":
+        return cls(*(Tally.private(owners) for _ in cls._fields))
 
 
 class Shares:
-    """Half of it is kept in equal parts, one for each token. The rest goes to whoever asks."""
+    """Half of the total is kept in equal parts, one for each token. The rest is for any."""
 
-    def __init__(self, what: str, total: int, owners: Collection[str]) -> None:
+    def __init__(self, what: str, total: int, tally: Tally) -> None:
         self.what, self.total = what, total
-        self._held = dict.fromkeys(owners, 0)
-        self._kept = total / (2 * len(owners))
+        self._columns = {owner: column for column, owner in enumerate(tally.owners)}
+        self._counts, self._own = tally.counts, tally.counts[tally.row]
+        self._kept = total / (2 * len(tally.owners))
 
     @property
-    def used(self) -> int:
-        return sum(self._held.values())
+    def free(self) -> int:
+        return max(self.total - int(self._counts.sum()), 0)
+
+    @property
+    def used_here(self) -> int:
+        return int(self._own.sum())
+
+    def check(self, owner: str | None, count: int) -> None:
+        """Raises unless there is room. Without an owner, for a token that has nothing yet."""
+        if count > 0:
+            self._check(owner, count, self._counts.sum(0))
+
+    def take(self, owner: str, count: int) -> None:
+        """It counts first and checks after, so two processes never both get the last one."""
+        if count:
+            self.add(owner, count)
+        if count > 0:
+            held = self._counts.sum(0)
+            held[self._columns[owner]] -= count
+            try:
+                self._check(owner, count, held)
+            except ServerFullError:
+                self.add(owner, -count)
+                raise
 
     def add(self, owner: str, count: int) -> None:
-        self._held[owner] += count
+        self._own[self._columns[owner]] += count
+
+    @contextmanager
+    def taking(self, owner: str, count: int) -> Iterator[None]:
+        """They are given back if the block fails."""
+        self.take(owner, count)
+        try:
+            yield
+        except BaseException:
+            self.add(owner, -count)
+            raise
 
     @contextmanager
     def holding(self, owner: str) -> Iterator[None]:
-        self.check(owner, 1)
-        self.add(owner, 1)
-        try:
+        """One, for the length of the block."""
+        with self.taking(owner, 1):
             yield
-        finally:
-            self.add(owner, -1)
+        self.add(owner, -1)
 
-    def check(self, owner: str, count: int) -> None:
-        """Raises if `count` more would take what is kept for others. The total is not checked."""
-        if count <= 0 or (held := self._held[owner]) + count <= max(self._kept, 1):
-            return
-        owed = sum(max(self._kept - n, 0) for other, n in self._held.items() if other != owner)
-        if owed and self.used + count + owed > self.total:
+    def _check(self, owner: str | None, count: int, held: Array) -> None:
+        if count > (free := self.total - int(held.sum())):
             raise ServerFullError(
-                f"this token has {held:,} of the server's {self.total:,} {self.what}, and "
+                f"the server is full: {max(free, 0):,} of its {self.total:,} {self.what} are "
+                f"free, and {count:,} more would be needed"
+            )
+        if owner is None or (own := held[self._columns[owner]]) + count <= max(self._kept, 1):
+            return
+        owed = np.maximum(self._kept - np.delete(held, self._columns[owner]), 0).sum()
+        if count + owed > free:
+            raise ServerFullError(
+                f"this token has {own:,} of the server's {self.total:,} {self.what}, and "
                 f"{count:,} more would take what is kept for other tokens; end some sessions"
             )
 

@@ -25,7 +25,7 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         """Refuses settings that would leave the server open by mistake."""
         self._owners = {_owner(token) for token in _tokens(settings)}
-        self.credentials = _credentials(settings)
+        self._tls = _tls_files(settings)
         if _is_loopback(settings.host):
             return
         if not (self._owners or settings.tls_client_ca or settings.allow_unauthenticated):
@@ -33,12 +33,19 @@ class Access:
                 f"--host {settings.host} lets other machines call, and nothing checks who they "
                 "are; give --tokens-file or --tls-client-ca, or say --allow-unauthenticated"
             )
-        if self._owners and not self.credentials:
+        if self._owners and not self._tls:
             logger.warning("tokens travel in the clear, unless a proxy in front has TLS")
 
     @property
-    def owners(self) -> set[str]:
-        return self._owners or {""}
+    def owners(self) -> list[str]:
+        return sorted(self._owners) or [""]
+
+    @property
+    def credentials(self) -> grpc.ServerCredentials | None:
+        if self._tls is None:
+            return None
+        pair, trusted = self._tls
+        return grpc.ssl_server_credentials([pair], trusted, require_client_auth=bool(trusted))
 
     def owner(self, metadata: Iterable[Any] | None) -> str:
         """Stands for the caller's token, without giving it away. Empty if none is needed."""
@@ -79,7 +86,8 @@ def _tokens(settings: Settings) -> list[str]:
     return tokens
 
 
-def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
+def _tls_files(settings: Settings) -> tuple[tuple[bytes, bytes], bytes | None] | None:
+    """The key with its certificate, and the authority of clients."""
     certificate, key, authority = settings.tls_cert, settings.tls_key, settings.tls_client_ca
     if not (certificate or key or authority):
         return None
@@ -97,7 +105,7 @@ def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
             context.load_verify_locations(authority)
     except ssl.SSLError as error:
         raise ConfigurationError(fault) from error
-    return grpc.ssl_server_credentials([pair], trusted, require_client_auth=bool(authority))
+    return pair, trusted
 
 
 def _read(path: Path, flag: str) -> bytes:

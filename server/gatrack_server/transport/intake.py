@@ -9,7 +9,7 @@ import asyncio
 import ctypes
 import sys
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -22,6 +22,7 @@ from gatrack_server.runtime.settings import Settings
 
 FIRST_MESSAGE_TIMEOUT_S = 60
 _STALL_S = 1
+_MOST_STARTS_KEPT = 1024
 _LONGEST_CLAIM_S = 10
 _LEAST_WINDOW, _MOST_WINDOW = 65_535, 16 * MEGABYTE
 # A frame is in gRPC's buffers, in its message, and copied out of that.
@@ -34,7 +35,7 @@ Request = TypeVar("Request", bound=Message)
 
 def window_bytes(settings: Settings) -> int:
     """What gRPC may take in of an unread call. Those of all sessions add up to the frame memory."""
-    share = settings.frame_memory_mb * MEGABYTE // settings.max_sessions
+    share = settings.frame_bytes // settings.max_sessions
     return min(max(share, _LEAST_WINDOW), _MOST_WINDOW)
 
 
@@ -101,12 +102,14 @@ class Intake:
     """Small frames have a lane of their own, so that they never queue behind large ones."""
 
     def __init__(self, settings: Settings) -> None:
-        memory = settings.frame_memory_mb * MEGABYTE
+        memory = settings.frame_bytes_each
         self._small, self._large = Lane(memory // 2), Lane(memory * 3 // 4)
         self._window = window_bytes(settings)
         self.most_bytes = settings.max_message_mb * MEGABYTE
         self.turns: dict[str | None, Lane] = defaultdict(lambda: Lane(memory))
         """By owner, for requests without a frame. Only reading one shows that it is small."""
+        self.starts: OrderedDict[str, int] = OrderedDict()
+        """The size of each new session's first request."""
 
     def lane_for(self, size: int) -> Lane:
         return self._small if size <= self._window else self._large
@@ -134,6 +137,15 @@ class Inbox:
         for claim in self._claims:
             claim.release()
 
+    def remember(self, session_id: str) -> None:
+        """For the call that will bring this session's next frames."""
+        self._intake.starts[session_id] = self._last_bytes
+        if len(self._intake.starts) > _MOST_STARTS_KEPT:
+            self._intake.starts.popitem(last=False)
+
+    def recall(self, session_id: str) -> None:
+        self._last_bytes = self._intake.starts.pop(session_id, 0)
+
     async def small(self, kind: type[Request], timeout_s: float | None = None) -> Request | None:
         """A request without a frame, or None if the caller sends no more in time."""
         turn = await self._intake.turns[self._owner].reserve(self._intake.most_bytes)
@@ -144,10 +156,10 @@ class Inbox:
         return None if data is None else _parse(kind, data)
 
     async def frame(
-        self, kind: type[Request], first_bytes: int, timeout_s: float | None = None
+        self, kind: type[Request], guess_bytes: int, timeout_s: float | None = None
     ) -> Received[Request] | None:
-        """Each is expected to be as large as the one before, and the first `first_bytes`."""
-        expected = min(self._last_bytes or first_bytes, self._intake.most_bytes)
+        """Each is expected to be as large as the one before, or else `guess_bytes`."""
+        expected = min(self._last_bytes or guess_bytes, self._intake.most_bytes)
         claim = await self._claim(expected)
         if (data := await self._read(timeout_s)) is None:
             claim.release()

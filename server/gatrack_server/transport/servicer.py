@@ -22,7 +22,7 @@ from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
 from gatrack_server.sessions.sessions import Opening, Sessions
-from gatrack_server.sessions.shares import Shares
+from gatrack_server.sessions.shares import Shares, Tally
 from gatrack_server.transport import messages
 from gatrack_server.transport.access import Access
 from gatrack_server.transport.intake import FIRST_MESSAGE_TIMEOUT_S, Context, Inbox, Intake, Request
@@ -61,7 +61,7 @@ class TrackerServicer:
         self._access = access
         self._metrics = metrics
         self._intake = intake
-        self._calls = Shares("calls at once", settings.max_calls, access.owners)
+        self._calls = Shares("calls at once", settings.max_calls, Tally.private(access.owners))
         self._stopping: asyncio.Future[None] = asyncio.Future()
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -129,6 +129,7 @@ class TrackerServicer:
                 self._metrics.count_frame(first is not None, began)
             session_id = await asyncio.to_thread(_session_id, request, owner)
             await self._keeper.create(session_id, owner, first)
+        inbox.remember(session_id)
         _log("started", session_id)
         answer = messages.from_answer(first.record.last_answer)
         return pb.StartSessionResponse(session_id=session_id, answer=answer)
@@ -145,6 +146,7 @@ class TrackerServicer:
         writer = await self._keeper.attach(opening, owner)
         self._metrics.streams_opened["resumed" if opening.resume else "new"].inc()
         _log("resumed" if opening.resume else "opened", opening.session_id)
+        inbox.recall(opening.session_id)
         stream = Stream(writer, inbox, self._engine, self._keeper, self._settings, self._metrics)
         writer.task = work = asyncio.create_task(stream.run(greet=not plain))
         try:

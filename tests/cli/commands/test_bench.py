@@ -1,34 +1,29 @@
-"""`gatrack bench`, and replicas. Counts are checked here, and speeds are not."""
+"""`gatrack bench`. Counts are checked here, and speeds are not."""
 
 import asyncio
 import json
-import os
 import re
 import signal
-import socket
 import subprocess
-from pathlib import Path
 
 import cv2
 import pytest
 from click.testing import CliRunner
 
-import gatrack
-from gatrack.errors import ConfigurationError, ServerUnavailableError
 from gatrack.geometry import FrameSize
 from gatrack_cli.commands.bench import footage
 from gatrack_cli.commands.bench.load import Endpoint, Load, apply
 from gatrack_cli.main import main
-from gatrack_server.runtime.replicas import _shares
-from gatrack_server.runtime.settings import Settings
 from harness import GATRACK, eventually, gatrack_command
 
 
-def test_a_sweep_over_private_replicas_gives_a_table_json_and_a_plot(tmp_path):
-    loads = "--sessions=1,3", "--targets=2", "--size=320X240", "--seconds=2", "--replicas=2"
+def test_a_sweep_over_a_private_server_gives_a_table_json_and_a_plot(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATRACK_THREADS", "1")
+    loads = "--sessions=1,3", "--targets=2", "--size=320X240", "--seconds=2"
+    loads += "--workers=2", "--senders=2"
     done = gatrack_command("bench", *loads, "--json", f"--plot={tmp_path}/sweep.png")
     report = json.loads(done.stdout)
-    assert (report["model"], report["servers"]) == ("fast", 2)
+    assert (report["model"], report["servers"]) == ("fast", 1)
     one, three = report["results"]
     assert (one["sessions"], three["sessions"], three["size"]) == (1, 3, "320x240")
     for row in one, three:
@@ -37,7 +32,7 @@ def test_a_sweep_over_private_replicas_gives_a_table_json_and_a_plot(tmp_path):
         assert row["lost_share"] == 0
         assert list(row["stage_ms"]) == ["admit", "decode", "crop", "queue", "network"]
     assert one["batch_size"] == 2
-    assert three["peak_memory_mb"] > 1.5 * one["peak_memory_mb"] > 100
+    assert 1.5 * one["peak_memory_mb"] > three["peak_memory_mb"] > 100  # Counted by one sender.
     assert len(re.findall(r"^ +320x240 ", done.stderr, re.MULTILINE)) == 2
     assert cv2.imread(f"{tmp_path}/sweep.png").std() > 10
 
@@ -70,13 +65,13 @@ def test_the_load_ends_with_the_command(served, number):
 
 
 def test_at_a_fixed_rate_latency_counts_from_when_a_frame_was_due(served, monkeypatch):
-    advance = served.server.engine.advance
+    advance = served.server.front.engine.advance
 
     async def slowly(*arguments):
         await asyncio.sleep(0.1)
         return await advance(*arguments)
 
-    monkeypatch.setattr(served.server.engine, "advance", slowly)
+    monkeypatch.setattr(served.server.front.engine, "advance", slowly)
     load = Load(footage.generate(FrameSize(320, 240), 1), sessions=1, rate=100, seconds=1)
     tally = asyncio.run(
         apply(load, Endpoint(served.server.address, None), lambda: asyncio.sleep(0), seed=0)
@@ -103,53 +98,3 @@ def test_at_a_fixed_rate_latency_counts_from_when_a_frame_was_due(served, monkey
 def test_a_bad_option_is_named(arguments, words):
     done = CliRunner().invoke(main, ["bench", *arguments.split()])
     assert done.exit_code and words in done.output
-
-
-def test_replicas_take_consecutive_ports_and_share_the_threads():
-    shares = _shares(Settings(replicas=3, threads=7, port=7000, metrics_port=0))
-    assert [(s.port, s.metrics_port, s.threads) for s in shares] == [
-        (7000 + n, 0, 2) for n in range(3)
-    ]
-    for ports in {"port": 65535}, {"port": 7000, "metrics_port": 7001}:
-        with pytest.raises(ConfigurationError, match="2 replicas need 2 ports"):
-            _shares(Settings(replicas=2, **ports))
-
-
-def test_a_replica_s_busy_port_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = gatrack_command(
-            "serve", "--replicas=2", "--metrics-port=0", "--port", taken.getsockname()[1]
-        )
-    assert (done.returncode, "cannot listen" in done.stderr) == (1, True)
-
-
-def is_down(address):
-    with gatrack.Client(address) as client:
-        try:
-            client.info()
-        except ServerUnavailableError:
-            return True
-    return False
-
-
-@pytest.mark.parametrize(
-    ("victim", "number", "status"),
-    [("parent", signal.SIGTERM, 0), ("parent", signal.SIGKILL, -9), ("replica", signal.SIGKILL, 1)],
-)
-def test_replicas_are_independent_and_end_together(clip, victim, number, status):
-    command = [*GATRACK, "serve", "--replicas=2", "--port=0", "--metrics-port=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as parent:
-        try:
-            found = filter(None, (re.search(r" at (\S+), with", line) for line in parent.stderr))
-            addresses = [next(found)[1] for _ in range(2)]
-            with gatrack.Client(addresses[0]) as first, gatrack.Client(addresses[1]) as second:
-                session = first.start_session(clip.jpegs[0], clip.ball[0])
-                assert session.update(clip.jpegs[1]).box.iou(clip.ball[1]) > 0.7
-                with pytest.raises(gatrack.SessionNotFoundError):
-                    second.get_session(session.id)
-            children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()
-            os.kill(parent.pid if victim == "parent" else int(children[-1]), number)
-            assert parent.wait(60) == status
-            eventually(lambda: all(map(is_down, addresses)))
-        finally:
-            parent.kill()

@@ -17,9 +17,9 @@ from gatrack_server.transport.streams import MAX_WAITING_FRAMES
 from harness import ServerProcess, boxes_of, eventually, remove_edit, set_edit
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_1_twelve_sessions_share_batches_and_agree_with_solo_runs(serve, clip, threads):
-    served = serve(threads=threads)
+@pytest.mark.parametrize(("threads", "workers"), [(1, 1), (2, 1), (1, 2)])
+def test_1_twelve_sessions_share_batches_and_agree_with_solo_runs(serve, clip, threads, workers):
+    served = serve(threads=threads, workers=workers)
 
     def follow(number):
         first = (clip.ball, clip.fish)[number % 2][0]

@@ -241,7 +241,7 @@ def test_after_an_outage_a_session_s_holder_saves_before_it_is_adopted(
     session.update(clip.jpegs[1])
     # The holder is the later of the two to notice that the store is back.
     with monkeypatch.context() as patch:
-        patch.setattr(holder.server.keeper, "_try_write", lambda *_: asyncio.sleep(0.05))
+        patch.setattr(holder.server.front.keeper, "_try_write", lambda *_: asyncio.sleep(0.05))
         valkey.start(keep_data)
         eventually(lambda: other.metric("store_up"))
         with ThreadPoolExecutor() as threads:

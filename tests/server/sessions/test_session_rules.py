@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 from clips import encode
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack.v1.tracker_pb2_grpc import TrackerStub
 from harness import RawStream, Served, eventually, set_edit
 from tools import Valkey
 
 MEMORY, ONE_REPLICA, TWO_REPLICAS = "memory", "one replica", "two replicas"
+TWO_WORKERS = "two workers"
 OK, NOT_FOUND, SUPERSEDED, FULL = "OK", "SESSION_NOT_FOUND", "SESSION_SUPERSEDED", "SERVER_FULL"
 LIMIT = 2
 TOKENS = [f"token-{number:016}" for number in range(2000)]
@@ -83,19 +85,24 @@ class Deployment:
         self._tokens, self._store = iter(TOKENS), None
         # Only the test moves a server's clock, and a short timeout makes it sweep often. A store's
         # clock runs, so there the timeout must outlast any test.
-        self._timeout_s = 0.1 if kind == MEMORY else 3600
+        self._timeout_s = 0.1 if kind in (MEMORY, TWO_WORKERS) else 3600
         options = {"tokens": ",".join(TOKENS), "max_sessions_per_token": LIMIT}
         options |= {"idle_timeout_s": self._timeout_s, "drain_delay_s": 0}
-        if kind != MEMORY:
+        if kind == TWO_WORKERS:
+            options["workers"] = 2
+        elif kind != MEMORY:
             options["store"] = stack.enter_context(Valkey()).url
             self._store = stack.enter_context(redis.Redis.from_url(options["store"]))
         count = 2 if kind == TWO_REPLICAS else 1
         self._servers = [stack.enter_context(Served.start(**options)) for _ in range(count)]
+        self._stubs = [server.stub for server in self._servers]
+        if kind == TWO_WORKERS:
+            self._stubs = [TrackerStub(stack.enter_context(c)) for c in self._servers[0].channels()]
 
     def callers(self):
-        """A new token at each of two replicas, or twice at the only server."""
+        """A new token at each of two replicas or workers, or twice at the only server."""
         token = next(self._tokens)
-        return Caller(self._servers[0].stub, token), Caller(self._servers[-1].stub, token)
+        return Caller(self._stubs[0], token), Caller(self._stubs[-1], token)
 
     def elapse(self, timeouts):
         seconds = timeouts * self._timeout_s
@@ -118,7 +125,7 @@ def deployments():
         yield cache(lambda kind: Deployment(kind, stack))
 
 
-@pytest.fixture(params=[MEMORY, ONE_REPLICA, TWO_REPLICAS])
+@pytest.fixture(params=[MEMORY, ONE_REPLICA, TWO_REPLICAS, TWO_WORKERS])
 def deployment(request, deployments):
     return deployments(request.param)
 
@@ -331,3 +338,4 @@ def test_any_calls_have_the_same_outcomes_in_memory_and_in_a_store(deployments, 
     expected = play(deployments(MEMORY), steps)
     assert play(deployments(ONE_REPLICA), steps) == expected
     assert play(deployments(TWO_REPLICAS), steps) == expected
+    assert play(deployments(TWO_WORKERS), steps) == expected

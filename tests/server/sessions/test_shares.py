@@ -2,13 +2,14 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 import redis
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gatrack
-from gatrack_server.sessions.shares import Shares, most_for_one
+from gatrack_server.sessions.shares import Shares, Tally, most_for_one
 from tools import Valkey
 
 ALICE, BOB = "alice-0123456789abcdef", "bob-0123456789abcdefgh"
@@ -20,17 +21,16 @@ ALICE, BOB = "alice-0123456789abcdef", "bob-0123456789abcdefgh"
     st.lists(st.tuples(st.integers(0, 5), st.integers(1, 9)), max_size=40),
 )
 def test_what_is_kept_for_a_token_stays_free(total, count, requests):
-    shares = Shares("things", total, owners := [*map(str, range(count))])
+    owners, counts = [*map(str, range(count))], np.zeros((2, count), np.int64)
+    shares, other = (Shares("things", total, Tally(owners, counts, row)) for row in range(2))
     shares.check("0", most_for_one(total, count))
     held = dict.fromkeys(owners, 0)
     for index, asked in requests:
         with contextlib.suppress(gatrack.ServerFullError):
-            shares.check(owner := owners[index % count], asked)
-            if shares.used + asked <= total:
-                shares.add(owner, asked)
-                held[owner] += asked
+            (shares, other)[asked % 2].take(owner := owners[index % count], asked)
+            held[owner] += asked
     owed = [max(total // (2 * count) - each, 0) for each in held.values()]
-    assert shares.used + sum(owed) <= total
+    assert sum(owed) <= shares.free == total - sum(held.values())
     for owner, rest in zip(owners, owed, strict=True):
         shares.check(owner, rest)
 

@@ -81,9 +81,15 @@ def _sweep(
 )
 @click.option("--server", "servers", metavar="HOST:PORT", multiple=True, help="Repeat for more.")
 @click.option("--metrics", metavar="URL", multiple=True, help="One for each --server.")
-@click.option("--model", metavar="MODEL", help="For the private servers used without --server.")
+@click.option("--model", metavar="MODEL", help="For the private server used without --server.")
 @click.option("--device", metavar="NAME", help="auto (default), cpu, cuda or cuda:N.")
-@click.option("--replicas", type=int, metavar="N", help="How many private servers (1).")
+@click.option("--workers", type=int, metavar="N", help="The private server's, as in serve.")
+@click.option(
+    "--senders",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Sending processes for each server. By default, one per 4 cores.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; the table goes to stderr.")
 @click.option(
     "--plot", type=click.Path(dir_okay=False, path_type=Path), help="A .png, .svg or .pdf"
@@ -98,6 +104,7 @@ def command(
     boxes: Sequence[gatrack.Box],
     servers: Sequence[str],
     metrics: Sequence[str],
+    senders: int | None,
     as_json: bool,
     plot: Path | None,
     **private: Any,
@@ -106,7 +113,7 @@ def command(
     if bool(source) != bool(boxes):
         raise click.UsageError("--input and --box go together")
     if servers and any(value is not None for value in private.values()):
-        raise click.UsageError("--model, --device and --replicas cannot go with --server")
+        raise click.UsageError("--model, --device and --workers cannot go with --server")
     if metrics and len(metrics) != len(servers):
         raise click.UsageError("give one --metrics for each --server, or none")
     if plot:
@@ -126,7 +133,7 @@ def command(
         click.echo(report.HEADER, err=as_json)
         try:
             for clip, pace, count in product(clips, rate or [None], sessions or (1, 4, 16)):
-                sweep.append(run_trial(Load(clip, count, pace, seconds), endpoints))
+                sweep.append(run_trial(Load(clip, count, pace, seconds), endpoints, senders))
                 click.echo(report.table_row(sweep[-1]), err=as_json)
         finally:  # A load that is refused must not cost the ones measured before it.
             if as_json and sweep:
@@ -145,8 +152,8 @@ def _endpoints(
             urls = [url if "://" in url else f"http://{url}/metrics" for url in metrics]
             endpoints = [Endpoint(*pair, credentials()) for pair in zip_longest(servers, urls)]
         else:
-            replicas = stack.enter_context(PrivateServer(**private)).replicas
-            endpoints = [Endpoint(*replica) for replica in replicas]
+            server = stack.enter_context(PrivateServer(**private))
+            endpoints = [Endpoint(server.address, server.metrics_url)]
         infos = []
         for address, metrics_url, access in endpoints:
             with gatrack.Client(address, **access or {}) as client:

@@ -4,8 +4,10 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from itertools import count
+from functools import partial
+from itertools import count, cycle
 from random import Random
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ WARM_UP_S = 1.0
 # Cameras' clocks differ, so that over a run their frames both collide and miss each other.
 _CLOCK_SPREAD = 0.01
 _STARTS_AT_ONCE = 16
+# A connection reaches one worker of a server, so it takes many to load them all alike.
+_MOST_CONNECTIONS = 64
 
 
 class Endpoint(NamedTuple):
@@ -51,14 +55,17 @@ async def apply(
 ) -> Tally:
     """`ready` is awaited once the sessions are open, until the load may begin."""
     tally, rng, footage = Tally(), Random(seed), load.footage
-    async with gatrack.AsyncClient(
-        endpoint.address, resume_s=0, **endpoint.credentials or {}
-    ) as client:
+    async with AsyncExitStack() as stack:
+        connect = partial(
+            gatrack.AsyncClient, endpoint.address, resume_s=0, **endpoint.credentials or {}
+        )
+        connections = min(load.sessions, _MOST_CONNECTIONS)
+        clients = cycle([await stack.enter_async_context(connect()) for _ in range(connections)])
         starting = asyncio.Semaphore(_STARTS_AT_ONCE)
 
         async def start() -> gatrack.AsyncSession:
             async with starting:
-                return await client.start_session(footage.jpegs[0], footage.boxes)
+                return await next(clients).start_session(footage.jpegs[0], footage.boxes)
 
         # Every start must end before an error is raised, or its session would be left behind.
         sessions = await asyncio.gather(

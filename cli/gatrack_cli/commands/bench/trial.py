@@ -11,10 +11,13 @@ from statistics import fmean
 
 import numpy as np
 
+from gatrack._settings import usable_cores
 from gatrack.errors import GatrackError, InvalidInputError
 from gatrack_cli.commands.bench import meters
 from gatrack_cli.commands.bench.load import Endpoint, Load, Tally, apply
 from gatrack_server.runtime.processes import gather, readable, spawned, tell
+
+_CORES_PER_SENDER = 4
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,11 @@ class Figures:
     peak_memory_mb: float | None
 
 
-def run_trial(load: Load, endpoints: Sequence[Endpoint]) -> Figures:
-    """The sessions are dealt out over the servers, each of which gets a sending process."""
-    used = endpoints[: load.sessions]
+def run_trial(load: Load, endpoints: Sequence[Endpoint], senders: int | None = None) -> Figures:
+    """The sessions are dealt out over the servers, each of which gets `senders` processes."""
+    senders = senders or max(usable_cores() // _CORES_PER_SENDER, 1)
+    unmetered = [endpoint._replace(metrics_url=None) for endpoint in endpoints]
+    used = [*endpoints, *unmetered * (senders - 1)][: load.sessions]
     shares = (load._replace(sessions=len(range(n, load.sessions, len(used)))) for n in count())
     with spawned(partial(_send, *job) for job in zip(shares, used, count())) as pipes:
         gather(pipes)
