@@ -1,8 +1,11 @@
 """The command: its options, its socket and its web server."""
 
+import html
 import os
+import secrets
 import socket
 import sys
+import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -52,16 +55,26 @@ def command(
         _listen(port) as listener,
         connect(server, model, device, preset) as client,
         closing(Library(projects, cache, client)) as library,
+        tempfile.TemporaryDirectory(prefix="gatrack-ui-") as private,
     ):
-        port = listener.getsockname()[1]
-        app = create_app(library, port)
-        url = f"http://{_HOST}:{port}/" + (f"#{library.add(video)}" if video else "")
+        port, token = listener.getsockname()[1], secrets.token_hex(24)
+        app = create_app(library, port, token)
+        url = f"http://{_HOST}:{port}/?token={token}" + (f"#{library.add(video)}" if video else "")
         click.echo(f"The page is at {url}\nWork is saved as you go, in {projects}. Ctrl-C stops.")
         if sys.stdout.isatty() and not no_browser:
-            click.launch(url)
+            _launch(url, Path(private))
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _launch(url: str, private: Path) -> None:
+    """Other users can read a browser's command line, so it names a file that leads to `url`."""
+    page = private / "open.html"
+    page.write_text(
+        f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(url)}">'
+    )
+    click.launch(str(page))
 
 
 def _listen(port: int | None) -> socket.socket:

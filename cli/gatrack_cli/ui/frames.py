@@ -5,7 +5,6 @@ page and the tracker then get the very same bytes.
 """
 
 import shutil
-import sqlite3
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +13,7 @@ import simplejpeg
 
 from gatrack.errors import InvalidInputError, VideoError
 from gatrack.video import Video, VideoFrame, open_video
+from gatrack_cli.ui.causes import cause
 from gatrack_cli.ui.database import Database
 
 _VERSION = 1
@@ -30,7 +30,8 @@ class Frames:
 
     def __init__(self, folder: Path, source: Path | None, name: str) -> None:
         self._folder, self._source, self._name = folder, source, name
-        self._db = Database(folder / f"frames-v{_VERSION}.sqlite", _SCHEMA, _VERSION)
+        self.path = folder / f"frames-v{_VERSION}.sqlite"
+        self._db = Database(self.path, _SCHEMA, _VERSION)
         self._closing = False
         self._reader: threading.Thread | None = None
         self.problem: str | None = None
@@ -49,6 +50,10 @@ class Frames:
         return self._reader is not None and self._reader.is_alive()
 
     def check(self, index: int) -> None:
+        if index >= self.count and self.is_reading:
+            raise InvalidInputError(f"frame {index} has not been read yet; try again in a moment")
+        if index >= self.count and self.problem:
+            raise VideoError(self.problem)
         if not 0 <= index < self.count:
             raise InvalidInputError(f"there is no frame {index}; the last is {self.count - 1}")
 
@@ -85,7 +90,7 @@ class Frames:
             self.width, self.height, self.frame_rate = whole[0]
             return
         if self._source is None:
-            raise VideoError(f"{self._name} has moved or changed. Open it again: its work is kept")
+            raise VideoError(f"the frames of {self._name} are not all here")
         video = open_video(self._source)
         first = next(video.frames)
         self.height, self.width = first.pixels.shape[:2]
@@ -104,7 +109,7 @@ class Frames:
                     self._keep(index, frame)
             facts = self.width, self.height, self.frame_rate
             self._db("INSERT INTO video VALUES (?, ?, ?)", *facts)
-        except (VideoError, sqlite3.Error, OSError) as error:
+        except Exception as error:  # Or the video would seem to end here.
             self.problem = f"{self._reworded(error)}. The first {self.count:,} frames are usable."
 
     def _keep(self, index: int, frame: VideoFrame) -> None:
@@ -121,4 +126,4 @@ class Frames:
 
     def _reworded(self, error: Exception) -> str:
         """People know a video that they chose in the page by its name, not by our copy's."""
-        return str(error).replace(str(self._source), self._name)
+        return cause(error).replace(str(self._source), self._name)

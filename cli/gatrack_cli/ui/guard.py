@@ -1,4 +1,10 @@
-"""Answering only the page itself: not other sites, nor their names once pointed at loopback."""
+"""Answering only the user's own page: not other users, other sites or their names for loopback.
+
+The page sends the token in a header. A cookie would also go to every other port of this computer,
+where another user may be listening. The page's own files hold nothing private, and need no token.
+"""
+
+import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
@@ -17,9 +23,10 @@ _HEADERS = {
 }
 
 
-class OwnOriginOnly:
-    def __init__(self, app: ASGIApp, port: int) -> None:
+class OwnPageOnly:
+    def __init__(self, app: ASGIApp, port: int, token: str) -> None:
         self._app = app
+        self._authorization = f"Bearer {token}".encode()
         suffix = "" if port == 80 else f":{port}"
         self._hosts = {f"127.0.0.1{suffix}", f"localhost{suffix}"}
 
@@ -32,7 +39,15 @@ class OwnOriginOnly:
         app = self._app
         if scope["type"] == "http" and not self._is_own(scope):
             app = PlainTextResponse("gatrack ui answers only its own page.", 403)
+        elif scope["type"] == "http" and not self._is_allowed(scope):
+            message = "Open the whole address that gatrack ui printed, with its token."
+            app = PlainTextResponse(message, 401, {"WWW-Authenticate": "Bearer"})
         await app(scope, receive, send_with_headers)
+
+    def _is_allowed(self, scope: Scope) -> bool:
+        given = Headers(scope=scope).get("authorization", "").encode()
+        is_private = scope["path"].startswith("/api/")
+        return not is_private or secrets.compare_digest(given, self._authorization)
 
     def _is_own(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)

@@ -3,7 +3,8 @@
 A mark rules its target from its frame up to the next mark, and results belong to the mark that
 they were tracked from. So a correction only hides what it overrules, and undoing it shows that
 again. Each edit is a numbered step, and a mark counts from the step that `added` it to the one that
-`removed` it.
+`removed` it. A renaming is a step too. Its row among the marks holds the old and the new label, and
+is removed by the step that adds it, so it never rules a frame.
 """
 
 import json
@@ -22,7 +23,7 @@ from gatrack_cli.ui.database import Database
 
 FORMAT_VERSION = 1
 SURE_SCORE = 0.5
-"""Below this, a target is followed without being recognised."""
+"""Below this, a box is more likely off its target than on it."""
 
 _NO_END = 2**31
 _SCHEMA = f"""
@@ -90,8 +91,12 @@ class Project:
         return [Span(mark, target, _parse(shape), *rest) for mark, target, shape, *rest in rows]
 
     def rename(self, target: int, label: str) -> None:
-        self._check(target)
-        self._db("UPDATE targets SET label = ? WHERE id = ?", label, target)
+        if (old := self.labels().get(target)) == label:
+            return
+        with self._step(target) as step:
+            text = json.dumps({"labels": [old, label]})
+            self._db("INSERT INTO marks VALUES (NULL, ?1, 0, ?2, ?3, ?3)", target, text, step)
+            self._set_label(target, label)
 
     def mark(self, target: int | None, frame: int, shape: Box | Points, seen: Target) -> int:
         """Correct `target`, or add one. `seen` is the result for the marked frame itself."""
@@ -124,18 +129,24 @@ class Project:
         )
         return step, max(0, last - step)
 
-    def travel(self, steps: Literal[-1, 1]) -> tuple[int, int] | None:
-        """Undo or redo. Gives the target and the frame of what changed."""
+    def travel(self, steps: Literal[-1, 1]) -> tuple[int, int | None] | None:
+        """Undo or redo. Gives the target that changed and, unless it was renamed, the frame."""
         with self._db.transaction():
             done, undone = self.history()
             if not (undone if steps > 0 else done):
                 return None
             self._db("UPDATE history SET step = step + ?", steps)
             changed = self._db(
-                "SELECT target, frame FROM marks WHERE ? IN (added, removed) ORDER BY frame",
+                "SELECT target, frame, shape FROM marks WHERE ? IN (added, removed) ORDER BY frame",
                 max(done, done + steps),
             )
-            return changed[0] if changed else None
+            if not changed:
+                return None
+            target, frame, shape = changed[0]
+            if labels := json.loads(shape).get("labels"):
+                self._set_label(target, labels[steps > 0])
+                return target, None
+            return target, frame
 
     def record(self, mark: int, frame: int, seen: Target) -> None:
         """Does nothing if the mark has been discarded meanwhile."""
@@ -172,21 +183,21 @@ class Project:
     def scores(self, first: int, last: int, size: int) -> list[tuple[int, int, int, float, int]]:
         """For each target and `size` frames: the first and last, the lowest score, and any loss."""
         return self._db(
-            f"""SELECT target, min(results.frame), max(results.frame), round(min(score), 2),
+            f"""SELECT target, min(results.frame), max(results.frame), min(score),
             max(x IS NULL) FROM {_RULING} GROUP BY target, results.frame / ?3""",
             *(first, last, size),
         )
 
-    def doubts(self) -> list[int]:
-        """The frames on which a target becomes lost or unsure."""
-        rows = self._db(
-            f"""SELECT DISTINCT results.frame FROM {_RULING}
+    def doubts(self) -> list[tuple[int, int]]:
+        """Each frame and target where the target becomes lost or unsure. A mark counts as sure."""
+        return self._db(
+            f"""SELECT results.frame, target FROM {_RULING}
             JOIN results AS before ON (before.mark, before.frame) = (spans.id, results.frame - 1)
-            WHERE before.x IS NOT NULL
-            AND (results.x IS NULL OR (results.score < ?3 AND before.score >= ?3)) ORDER BY 1""",
+            WHERE before.x IS NOT NULL AND (results.x IS NULL
+                OR (results.score < ?3 AND (before.score >= ?3 OR before.frame = spans.frame)))
+            ORDER BY 1, 2""",
             *(0, _NO_END, SURE_SCORE),
         )
-        return [frame for (frame,) in rows]
 
     @contextmanager
     def _step(self, target: int | None) -> Iterator[int]:
@@ -203,6 +214,9 @@ class Project:
     def _check(self, target: int) -> None:
         if target not in self.labels():
             raise UnknownTargetError(f"there is no target {target}")
+
+    def _set_label(self, target: int, label: str) -> None:
+        self._db("UPDATE targets SET label = ? WHERE id = ?", label, target)
 
     def _add(self, step: int, target: int, frame: int, shape: Shape) -> int:
         text = json.dumps(describe(shape))

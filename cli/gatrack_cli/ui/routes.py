@@ -25,8 +25,9 @@ async def _library(request: Request) -> Library:
 TheLibrary = Annotated[Library, Depends(_library)]
 
 
-def _work(key: str, library: TheLibrary) -> Work:
-    return library.get(key)
+def _work(key: str, library: TheLibrary) -> Iterator[Work]:
+    with library.using(key) as work:
+        yield work
 
 
 TheWork = Annotated[Work, Depends(_work)]
@@ -73,12 +74,25 @@ def state(work: TheWork, library: TheLibrary) -> Response:
             "redo": redo,
             "run": {
                 "active": is_running,
-                "stalled": tracker.is_stalled,
+                "started": tracker.has_run,
+                "target": tracker.target,
+                "outage": tracker.outage if is_running else None,
+                "frame_s": tracker.frame_s,
                 "frame": tracker.frame,
                 "problem": tracker.problem,
             },
         }
     )
+
+
+@router.delete("")
+def forget(key: str, library: TheLibrary) -> None:
+    library.forget(key)
+
+
+@router.post("/leave")
+def leave(key: str, library: TheLibrary) -> None:
+    library.leave(key)
 
 
 @router.get("/frames/{index}")
@@ -104,7 +118,7 @@ def scores(work: TheWork, first: Number, last: Number, size: Number) -> Response
 
 
 @router.get("/doubts")
-def doubts(work: TheWork) -> list[int]:
+def doubts(work: TheWork) -> list[tuple[int, int]]:
     return work.project.doubts()
 
 
@@ -143,7 +157,7 @@ def rename(
 
 
 @router.post("/history/{direction}")
-def travel(work: TheWork, direction: Literal["undo", "redo"]) -> tuple[int, int] | None:
+def travel(work: TheWork, direction: Literal["undo", "redo"]) -> tuple[int, int | None] | None:
     return work.project.travel(-1 if direction == "undo" else 1)
 
 

@@ -1,106 +1,30 @@
 """`gatrack ui` as a process, through HTTP. test_ui_page.py drives its page."""
 
 import contextlib
-import csv
-import http.client
-import io
 import json
-import re
+import os
+import pty
 import shutil
 import signal
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
+from pathlib import Path
 from xml.etree import ElementTree
 
 import av
 import cv2
 import numpy as np
 import pytest
+from ui_process import Ui, unique_copy, write_video
 
 import gatrack
 from clips import mean_iou, without
-from gatrack_cli.commands.demo_clip import FRAME_RATE, HEIGHT, WIDTH
-from gatrack_cli.formats.outputs import VideoWriter
+from gatrack_cli.commands.demo_clip import HEIGHT, WIDTH
 from gatrack_cli.ui import library
 from gatrack_cli.ui.project import Project
 from harness import GATRACK, eventually, gatrack_command
 from tools import ROOT
-
-
-class Ui:
-    def __init__(self, folder, *arguments):
-        self.command = [*GATRACK, "ui", f"--folder={folder}", *map(str, arguments)]
-        self.port = 0
-
-    def __enter__(self):
-        command = [*self.command, f"--port={self.port}"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.url, port, self.key = re.search(
-            r"(http://127.0.0.1:(\d+)/#?(\w*))", self.process.stdout.readline()
-        ).groups()
-        self.port = int(port)
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
-
-    def send(self, method, path, body=None, **headers):
-        headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
-            connection.request(method, path, body, headers)
-            response = connection.getresponse()
-            return response, response.read()
-
-    def ask(self, path="", method="GET", status=200, raw=None, **body):
-        """About the open video, as its page asks."""
-        response, data = self.send(
-            method,
-            f"/api/videos{self.key and '/'}{self.key}{path}",
-            json.dumps(body) if body else raw,
-            Origin=f"http://127.0.0.1:{self.port}",
-            Content_Type="application/json",
-        )
-        assert response.status == status, data
-        return json.loads(data) if "json" in response.headers["Content-Type"] else data
-
-    def upload(self, path, status=200):
-        self.key = ""
-        answer = self.ask(f"?name={path.name}", "POST", status, path.read_bytes())
-        self.key = answer.get("key", "")
-        return answer
-
-    def settled(self):
-        while (state := self.ask())["reading"] or state["run"]["active"]:
-            time.sleep(0.05)
-        return state
-
-    def mark(self, frame, box, target=None):
-        return self.ask("/marks", "POST", frame=frame, box=list(box), target=target)["target"]
-
-    def track(self):
-        self.ask("/run", "POST")
-        assert self.settled()["run"]["problem"] is None
-
-    def rows(self):
-        return list(csv.DictReader(io.StringIO(self.ask("/export/csv").decode())))
-
-    def boxes(self, target=0):
-        return {int(r["frame"]): box_of(r) for r in self.rows() if r["target"] == str(target)}
-
-
-def box_of(row):
-    sides = [row[name] for name in gatrack.Box._fields]
-    return gatrack.Box(*map(float, sides)) if row["x"] else None
-
-
-def write_video(path, frames, times=None):
-    with closing(VideoWriter(path, FRAME_RATE, WIDTH, HEIGHT)) as movie:
-        for index, frame in enumerate(frames):
-            movie.write(frame, index, times and times[index])
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -112,14 +36,6 @@ def shared_ui(tmp_path_factory, process):
 @pytest.fixture(scope="module")
 def video(tmp_path_factory, clip):
     return write_video(tmp_path_factory.mktemp("video") / "clip.mp4", clip.frames[:20])
-
-
-def unique_copy(video, folder):
-    """The same pictures, but a project of their own: players ignore an MP4's free box."""
-    padding = str(folder).encode()
-    path = folder / video.name
-    path.write_bytes(video.read_bytes() + (8 + len(padding)).to_bytes(4) + b"free" + padding)
-    return path
 
 
 @pytest.fixture
@@ -215,7 +131,7 @@ def test_a_loss_shows_however_many_frames_share_a_pixel(ui, clip, tmp_path):
     ui.track()
     lost = [frame for frame, box in ui.boxes().items() if not box]
     assert lost
-    assert lost[0] in ui.ask("/doubts")
+    assert [lost[0], 0] in ui.ask("/doubts")
     bins = ui.ask("/scores?first=0&last=19&size=4")
     assert [row[-1] for row in bins] == [any(f // 4 == i for f in lost) for i in range(5)]
 
@@ -262,6 +178,48 @@ def test_only_the_page_s_own_origin_is_answered(ui, clip):
     page, _ = ui.send("GET", "/", Host=f"localhost:{ui.port}")
     assert page.status == 200
     assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
+
+
+def test_without_the_token_nothing_is_read_or_changed(ui, clip):
+    ui.mark(0, clip.ball[0])
+    video, origin = f"/api/videos/{ui.key}", f"http://127.0.0.1:{ui.port}"
+    for method, path in [
+        ("GET", "/api/videos"),
+        ("GET", "/%61pi/videos"),
+        ("POST", "/api/videos?name=a.mp4"),
+        ("GET", f"{video}/frames/0"),
+        ("GET", f"{video}/export/csv"),
+        ("POST", f"{video}/history/undo"),
+        ("DELETE", video),
+    ]:
+        for given in "", "Bearer ", f"Bearer {ui.token[:-1]}", "Bearer é":
+            assert ui.send(method, path, Origin=origin, Authorization=given)[0].status == 401
+    assert ui.ask()["undo"] == 1
+    page, text = ui.send("GET", f"/?token={ui.token}")
+    assert "Set-Cookie" not in page.headers
+    assert ui.token not in text.decode()
+
+
+def test_the_browser_s_command_line_names_a_private_file_and_not_the_token(process, tmp_path):
+    (opener := tmp_path / "xdg-open").write_text(f'#!/bin/sh\necho "$@" >{tmp_path}/opened')
+    opener.chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
+    command = [*GATRACK, "ui", "--port=0", f"--folder={tmp_path}", f"--server={process.address}"]
+    screen, terminal = pty.openpty()
+    with (
+        os.fdopen(screen) as printed,
+        os.fdopen(terminal, "w") as output,
+        subprocess.Popen(command, stdout=output, env=environment) as running,
+    ):
+        try:
+            url, opened = printed.readline().split()[-1], tmp_path / "opened"
+            eventually(lambda: opened.exists() and opened.read_text())
+            page = Path(opened.read_text().strip())
+            assert url.split("token=")[1] not in str(page)
+            assert f"url={url}" in page.read_text()
+            assert page.parent.stat().st_mode & 0o077 == 0
+        finally:
+            running.kill()
 
 
 def test_work_outlives_the_command_the_cache_and_the_file_s_name(process, video, clip, tmp_path):
@@ -313,6 +271,21 @@ def test_a_project_of_version_1_opens_whole(tmp_path):
         assert project.spans()[-1].shape is None
 
 
+def test_each_renaming_is_a_step_of_its_own(tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/project-v1.sqlite", tmp_path)
+    with closing(Project(path, 8, 4)) as project:
+        spans, results = project.spans(), project.results(0, 9)
+        for label in "bike", "bike", "":
+            project.rename(0, label)
+    with closing(Project(path, 8, 4)) as project:
+        for direction, label in (-1, "bike"), (-1, "vélo"), (1, "bike"):
+            assert project.travel(direction) == (0, None)
+            assert project.labels() == {0: label, 1: ""}
+            assert (project.spans(), project.results(0, 9)) == (spans, results)
+        project.rename(1, "other")
+        assert (project.history(), project.labels()) == ((4, 0), {0: "bike", 1: "other"})
+
+
 def test_a_project_of_another_format_is_refused_untouched(shelf, video, tmp_path):
     with shelf() as videos:
         path = tmp_path / "projects" / f"{videos.add(video)}.sqlite"
@@ -338,3 +311,61 @@ def test_the_cache_drops_closed_videos_and_decodes_them_again(shelf, video, tmp_
             videos.get(keys[1])
         moved.rename(other)
         eventually(lambda: videos.get(keys[1]).frames.count == 20)
+
+
+def is_closed(tmp_path, key):
+    try:
+        Project(tmp_path / "projects" / f"{key}.sqlite", WIDTH, HEIGHT).close()
+    except gatrack.errors.FileError:
+        return False
+    return True
+
+
+def read_whole(videos, path):
+    key = videos.add(path)
+    eventually(lambda: not videos.get(key).frames.is_reading)
+    return key
+
+
+def test_a_video_is_closed_once_it_is_idle_and_never_during_a_request(
+    shelf, video, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(library, "IDLE_S", 0.1)
+    with shelf() as videos:
+        with videos.using(key := videos.add(video)) as work:
+            other = videos.add(unique_copy(video, tmp_path))
+            eventually(lambda: not work.frames.is_reading and is_closed(tmp_path, other))
+            videos.leave(key)
+            assert work.frames.jpeg(19)
+        eventually(lambda: is_closed(tmp_path, key))
+        with videos.using(key) as work:
+            assert work.frames.jpeg(19)
+
+
+def test_only_the_latest_videos_stay_open(shelf, video, tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "MOST_OPEN", 1)
+    with shelf() as videos:
+        keys = [read_whole(videos, path) for path in (video, unique_copy(video, tmp_path))]
+        assert [is_closed(tmp_path, key) for key in keys] == [True, False]
+
+
+def test_deleted_frames_are_decoded_again_while_the_video_is_open(shelf, video):
+    with shelf() as videos:
+        key = read_whole(videos, video)
+        shutil.rmtree(videos.cache)
+        eventually(lambda: videos.get(key).frames.count == 20)
+        assert videos.get(key).frames.path.exists()
+
+
+def test_a_deleted_folder_of_images_is_named_once_its_frames_are_gone_too(shelf, clip, tmp_path):
+    (images := tmp_path / "images").mkdir()
+    cv2.imwrite(str(images / "0.jpg"), clip.frames[0])
+    with shelf() as videos:
+        key = read_whole(videos, images)
+        (images / "0.jpg").unlink()
+        videos.leave(key)
+        assert videos.get(key).frames.count == 1
+        images.rmdir()
+        shutil.rmtree(videos.cache)
+        with pytest.raises(gatrack.VideoError, match=f"{images} has moved or been deleted"):
+            videos.get(key)

@@ -1,28 +1,34 @@
 // What the keys and the buttons do. The help and the buttons' tips are made from this table.
 
 import { ask, complain, say } from "./api.js";
+import { showExport } from "./dialogs.js";
 import * as edits from "./edits.js";
 import { cancelDrag } from "./gestures.js";
 import { play, seek } from "./player.js";
 import { fit } from "./stage.js";
-import { $, markHere, onChange, rulingMark, store, targetOf, update } from "./store.js";
+import { $, make, markHere, onChange, rulingMark, store, targetOf, update } from "./store.js";
 
 const selected = () => targetOf(store.selected);
 const canEnd = () => rulingMark(selected())?.end === undefined && selected()?.marks[0].frame < store.shown.index;
 const step = (frames) => () => seek(Math.min(store.wanted, store.video.count - 1) + frames);
 
-function jump(frames, direction, what) {
-  const ahead = frames.filter((frame) => direction * (frame - store.wanted) > 0).sort((a, b) => direction * (a - b));
-  if (ahead.length) seek(ahead[0]);
-  else say(`There is no ${direction > 0 ? "later" : "earlier"} ${what}.`);
+// To the nearest of some places, each a frame and a target. After the last comes the first.
+function jump(places, direction, what) {
+  if (!places.length) return say(`There is no ${what}.`);
+  const order = (a, b) => direction * (a[0] - b[0] || a[1] - b[1]);
+  const next = places.sort(order).find((place) => order(place, [store.wanted, store.selected ?? -1]) > 0);
+  if (!next) say(`Back at the ${direction > 0 ? "first" : "last"} ${what}.`);
+  const [frame, target] = next ?? places[0];
+  update({ selected: target < 0 ? null : target });
+  seek(frame);
 }
 
 const toMark = (direction) => () => {
   const marks = (selected() ? [selected()] : store.video.targets).flatMap((target) => target.marks);
-  jump(marks.map((mark) => mark.frame), direction, "mark");
+  jump(marks.map((mark) => [mark.frame, store.selected ?? -1]), direction, "mark");
 };
 const toDoubt = (direction) => () =>
-  ask("/doubts").then((frames) => jump(frames, direction, "frame where a target becomes lost or unsure"), complain);
+  ask("/doubts").then((places) => jump(places, direction, "frame where a target becomes lost or unsure"), complain);
 
 const cycle = (by) => () => {
   const { targets } = store.video;
@@ -48,7 +54,7 @@ const COMMANDS = {
   add: [["N", "Escape"], "Select nothing, so that the next box is a new target", () => update({ selected: null })],
   below: [["↓"], "Select the next target", cycle(1)],
   above: [["↑"], "Select the previous target", cycle(-1)],
-  label: [["L"], "Edit its label", () => $("#targets .selected input")?.select(), selected],
+  label: [["L"], "Edit its label", () => $(`#targets [data-id="${store.selected}"] input`)?.select(), selected],
   end: [["E"], "End it: it is absent from this frame on", () => edits.end(store.selected, store.shown.index), canEnd],
   unmark: [["Delete", "Backspace"], "Remove its mark on this frame", () => edits.unmark(store.selected, store.shown.index), () => markHere(selected())],
   remove: [["Shift+Delete", "Shift+Backspace"], "Delete it from all frames", () => edits.remove(store.selected), selected],
@@ -56,9 +62,10 @@ const COMMANDS = {
   redo: [["Ctrl+Shift+Z", "Ctrl+Y"], "Redo", () => edits.travel("redo"), () => store.video.redo || store.saving],
   overlays: [["H"], "Hide or show boxes and masks", () => update({ overlays: !store.overlays })],
   fit: [["F"], "Fit the picture", fit],
-  export: [["X"], "Export", () => $("#export").showModal(), () => store.video.targets.length],
+  export: [["X"], "Export", showExport, () => store.video.targets.length],
   help: [["?"], "Help", () => $("#help").showModal()],
 };
+const REPEATABLE = ["back", "forward", "nextDoubt", "undo", "redo"];
 const KEY_NAMES = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓" };
 
 function applies(name) {
@@ -73,7 +80,10 @@ function chord({ key, ctrlKey, metaKey, shiftKey, altKey }) {
 
 addEventListener("keydown", (event) => {
   if (event.target.matches("input")) {
-    if (event.key === "Escape") event.target.value = event.target.defaultValue;
+    if (event.key === "Escape" && !event.isComposing) {
+      event.target.value = event.target.defaultValue;
+      edits.typedLabels.delete(store.selected);
+    }
     if (["Enter", "Escape"].includes(event.key) && !event.isComposing) event.target.blur();
     return;
   }
@@ -85,6 +95,14 @@ addEventListener("keydown", (event) => {
   if (!event.repeat || event.key.startsWith("Arrow")) COMMANDS[name][2]();
 });
 
+// A double click counts once. Its second half would stop the run or close the dialog that the first began.
+addEventListener("click", (event) => {
+  const control = event.target.closest("button, dialog");
+  if (!control || event.detail < 2 || REPEATABLE.includes(control.dataset.do)) return;
+  event.stopPropagation();
+  if (control.matches("button")) control.blur();
+}, { capture: true });
+
 addEventListener("click", (event) => {
   const button = event.target.closest("[data-do]");
   if (!button) return;
@@ -92,13 +110,12 @@ addEventListener("click", (event) => {
   if (applies(button.dataset.do)) COMMANDS[button.dataset.do][2]();
 });
 
-for (const button of [...document.querySelectorAll("[data-do]"), ...$("#target").content.querySelectorAll("[data-do]")]) {
+for (const button of document.querySelectorAll("[data-do]")) {
   const [[key], words] = COMMANDS[button.dataset.do];
   button.title = `${words} (${key})`;
 }
 for (const [[key], words] of Object.values(COMMANDS)) {
-  const cell = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
-  $("#keys").append(cell("dt", key.replaceAll("+", " + ")), cell("dd", words));
+  $("#keys").append(make("dt", {}, key.replaceAll("+", " + ")), make("dd", {}, words));
 }
 
 onChange(() => {

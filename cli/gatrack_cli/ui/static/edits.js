@@ -5,6 +5,8 @@ import { refresh, seek } from "./player.js";
 import { framesLeft, store, targetOf, update } from "./store.js";
 
 let queue = Promise.resolve();
+export const typedLabels = new Map(); // By target, until they are sent.
+export const allSaved = () => queue;
 
 function edit(change) {
   const { key } = store;
@@ -28,7 +30,14 @@ export function mark(target, frame, shape) {
   });
 }
 
-export const rename = (target, label) => edit(() => ask(`/targets/${target}`, "PUT", { label }));
+// These requests outlive the page, so that a reload in the middle of a word loses nothing.
+export function saveLabels() {
+  const sent = [...typedLabels].map(([target, label]) => ask(`/targets/${target}`, "PUT", { label }, true));
+  typedLabels.clear();
+  return Promise.all(sent);
+}
+
+export const rename = () => edit(saveLabels);
 export const end = (target, frame) => edit(() => ask(`/targets/${target}/end?frame=${frame}`, "POST"));
 export const unmark = (target, frame) => edit(() => ask(`/targets/${target}/marks?frame=${frame}`, "DELETE"));
 export const remove = (target) => edit(() => ask(`/targets/${target}`, "DELETE"));
@@ -39,13 +48,14 @@ export function travel(direction) {
     const changed = await ask(`/history/${direction}`, "POST");
     if (!changed) return;
     update({ selected: changed[0] });
-    seek(changed[1]);
+    if (changed[1] !== null) seek(changed[1]);
   });
 }
 
 export function track(target = null) {
   return edit(async () => {
-    if (!(target === null ? framesLeft() : targetOf(target)?.left)) {
+    const isComing = store.video.reading && store.video.targets.length;
+    if (!isComing && !(target === null ? framesLeft() : targetOf(target)?.left)) {
       return say(store.video.targets.length ? "Nothing is left to track." : "Mark an object first.");
     }
     await ask(target === null ? "/run" : `/run?target=${target}`, "POST");

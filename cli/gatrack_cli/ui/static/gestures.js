@@ -1,6 +1,7 @@
 // The pointer on the picture: drawing, moving and resizing boxes, clicks, zoom and pan.
 
 import { say } from "./api.js";
+import { area, contains, iou } from "./boxes.js";
 import { mark } from "./edits.js";
 import { seek, show } from "./player.js";
 import { pan, placement, toFrame, zoom } from "./stage.js";
@@ -11,10 +12,8 @@ const REACH = 7; // Of an edge, in screen pixels.
 const CLICK = 4; // A shorter drag is a click.
 let drag = null;
 
-const contains = ([x, y, width, height], [px, py], slack = 0) =>
-  px >= x - slack && px <= x + width + slack && py >= y - slack && py <= y + height + slack;
-
 // Which of the selected box's left, top, right and bottom edges a drag from `point` would move.
+// Its middle moves all four, and the rest of its inside is free for drawing.
 function grip(point, event) {
   const box = store.overlays && !event.shiftKey && objectOf(store.selected)?.box;
   const reach = REACH / placement().scale;
@@ -22,7 +21,22 @@ function grip(point, event) {
   const [x, y] = [point[0] - box[0], point[1] - box[1]];
   const [across, down] = [Math.min(reach, box[2] / 4), Math.min(reach, box[3] / 4)];
   const edges = [x < across, y < down, x > box[2] - across, y > box[3] - down];
-  return { box, edges: edges.includes(true) ? edges : [true, true, true, true] };
+  if (edges.includes(true)) return { box, edges };
+  const isMiddle = contains([box[2] / 3, box[3] / 3, box[2] / 3, box[3] / 3], [x, y]);
+  return isMiddle ? { box, edges: [true, true, true, true] } : null;
+}
+
+// A box drawn over the selected one starts on its outline, as a resizing does. But it runs along
+// the edge that it began on, or from a corner over most of the box.
+function isDrawing({ box, edges }, from, to) {
+  const [left, top, right, bottom] = edges;
+  if (left && right) return false;
+  const inwards = [left - right, top - bottom];
+  const shares = [0, 1].map((i) => (to[i] - from[i]) / box[i + 2]);
+  const along = inwards.indexOf(0);
+  if (along >= 0) return Math.abs(to[along] - from[along]) > Math.max(box[along + 2] / 3, (2 * REACH) / placement().scale);
+  const [across, down] = shares.map((share, i) => share * inwards[i]);
+  return Math.min(across, down) > 0.2 && across + down > 1;
 }
 
 function cursorFor(held) {
@@ -31,7 +45,7 @@ function cursorFor(held) {
   return left && right ? "move" : `${top ? "n" : bottom ? "s" : ""}${left ? "w" : right ? "e" : ""}-resize`;
 }
 
-function draggedBox({ from, held }, to) {
+function draggedBox(from, to, held) {
   let corners = [...from, ...to];
   if (held) {
     const [x, y, width, height] = held.box;
@@ -39,6 +53,15 @@ function draggedBox({ from, held }, to) {
   }
   const [x0, y0, x1, y1] = corners.map((edge, i) => clamp(edge, 0, i % 2 ? store.video.height : store.video.width));
   return [Math.min(x0, x1), Math.min(y0, y1), Math.abs(x1 - x0), Math.abs(y1 - y0)];
+}
+
+// What a drag would save if it ended at `to`.
+function draftOf({ from, held, frame }, to) {
+  const adjusts = held && !isDrawing(held, from, to);
+  const box = draggedBox(from, to, adjusts && held);
+  const old = objectOf(store.selected)?.box;
+  const replaces = adjusts || (old && iou(old, box) > (held ? 0.2 : 0.5));
+  return { target: replaces ? store.selected : corrected(), frame, box };
 }
 
 async function save(draft, shape) {
@@ -52,7 +75,7 @@ function click(point, frame, event) {
   const refines = event.shiftKey || event.altKey;
   const [hit] = shown.objects
     .filter(({ box }) => store.overlays && box && contains(box, point))
-    .sort((a, b) => a.box[2] * a.box[3] - b.box[2] * b.box[3]);
+    .sort((a, b) => area(a.box) - area(b.box));
   if (hit && !refines && (hit.target !== store.selected || !video.model.clicks)) return update({ selected: hit.target });
   if (!contains([0, 0, video.width, video.height], point)) return update({ selected: null });
   if (!video.model.clicks) {
@@ -82,8 +105,7 @@ canvas.addEventListener("pointerdown", (event) => {
   const from = toFrame(event);
   if (event.button !== 0) return void (drag = { from, pans: true });
   // The mark belongs to the frame in sight, so that frame stays, whatever was on its way.
-  const held = grip(from, event);
-  drag = { from, held, frame: store.shown.index, target: held ? store.selected : corrected() };
+  drag = { from, held: grip(from, event), frame: store.shown.index };
   update({ dragging: true });
   seek(drag.frame);
 });
@@ -94,15 +116,15 @@ canvas.addEventListener("pointermove", (event) => {
   if (!drag) return void (canvas.style.cursor = cursorFor(grip(to, event)));
   if (drag.pans) return pan(drag.from, event);
   drag.moved ||= Math.hypot(to[0] - drag.from[0], to[1] - drag.from[1]) * placement().scale > CLICK;
-  if (drag.moved) update({ draft: { target: drag.target, frame: drag.frame, box: draggedBox(drag, to) } });
+  if (drag.moved) update({ draft: draftOf(drag, to) });
 });
 
 canvas.addEventListener("pointerup", (event) => {
   const ended = drag;
   if (!cancelDrag() || ended.pans) return;
   if (!ended.moved) return click(ended.from, ended.frame, event);
-  const box = draggedBox(ended, toFrame(event));
-  if (Math.min(box[2], box[3]) >= 1) save({ target: ended.target, frame: ended.frame, box }, { box });
+  const draft = draftOf(ended, toFrame(event));
+  if (Math.min(...draft.box.slice(2)) >= 1) save(draft, { box: draft.box });
 });
 
 canvas.addEventListener("pointercancel", cancelDrag);

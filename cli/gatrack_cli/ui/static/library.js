@@ -1,21 +1,20 @@
 // Choosing a video: a file from this computer, or a recent one.
 
 import { complain, request, say } from "./api.js";
-import { $ } from "./store.js";
+import { $, make, onChange, store } from "./store.js";
 
 export async function listRecent() {
   const videos = await (await request("")).json();
-  const make = (tag, properties, ...children) => {
-    const element = Object.assign(document.createElement(tag), properties);
-    element.append(...children);
-    return element;
-  };
   $("#recent-title").hidden = !videos.length;
   $("#recent").replaceChildren(...videos.map(({ key, name, opened }) => {
     const when = new Date(1000 * opened).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-    return make("li", {}, make("a", { href: `#${key}` }, make("b", {}, name), make("span", {}, when)));
+    const title = `Remove ${name} from this list. Its marks and tracks are kept`;
+    const remove = make("button", { className: "icon", title, ariaLabel: title, onclick: () => forget(key) }, "×");
+    return make("li", { className: "row" }, make("a", { href: `#${key}` }, make("b", {}, name), make("span", {}, when)), remove);
   }));
 }
+
+const forget = (key) => request(`/${key}`, { method: "DELETE" }).then(listRecent).catch(complain);
 
 async function upload(file) {
   if (!file) return;
@@ -35,6 +34,8 @@ async function upload(file) {
   $("#file").value = "";
 }
 
+// Or an outdated list would show for a moment on coming back.
+onChange(() => store.video && $("#recent").replaceChildren());
 $("#choose").addEventListener("click", () => $("#file").click());
 $("#file").addEventListener("change", ({ target }) => upload(target.files[0]));
 addEventListener("dragover", (event) => event.preventDefault());

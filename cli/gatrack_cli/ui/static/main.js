@@ -1,6 +1,8 @@
 // Opens the video that the address names, and keeps asking the server for news.
 
-import { complain } from "./api.js";
+import { complain, leave } from "./api.js";
+import { saveLabels, track } from "./edits.js";
+import "./dialogs.js";
 import "./targets.js";
 import "./panels.js";
 import "./commands.js";
@@ -10,38 +12,52 @@ import { refresh } from "./player.js";
 import { fit } from "./stage.js";
 import { sleep, store, update } from "./store.js";
 
+let syncedAt = 0;
+
 // The work itself is on the server. The browser only remembers where one was in it.
-function rememberPlace() {
+function putAway() {
   const { key, video, wanted, selected } = store;
   if (video) localStorage.setItem(key, JSON.stringify({ wanted, selected }));
+  saveLabels().catch(complain);
 }
 
 async function sync() {
+  const { key, video } = store;
   try {
-    await (store.key ? refresh() : listRecent());
+    await (key ? refresh() : listRecent());
+    const wasCutOff = video?.run.active && key === store.key && store.video?.run.started === false;
+    if (wasCutOff) track(video.run.target);
   } catch (error) {
-    complain(error);
-    if (!store.offline && !store.video) location.hash = "";
+    if (store.offline || key !== store.key) return;
+    // Asking again would only fail again.
+    update({ failure: error.message, video: null });
+    if (key) location.hash = "";
+  } finally {
+    syncedAt = performance.now();
   }
 }
 
 function route() {
-  rememberPlace();
+  putAway();
+  if (store.key) leave(store.key).catch(complain);
+  document.activeElement.blur();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const key = location.hash.match(/^#(\w+)$/)?.[1] ?? null;
   const { wanted = 0, selected = null } = JSON.parse(localStorage.getItem(key)) ?? {};
   store.shown?.picture.close();
   update({ key, wanted, selected, video: null, shown: null, draft: null, playing: false, following: false });
-  document.activeElement.blur();
+  if (key) update({ failure: null });
   fit();
   return sync();
 }
 
 addEventListener("hashchange", route);
-addEventListener("pagehide", rememberPlace);
+addEventListener("pagehide", putAway);
 await route();
 update({ following: store.video?.run.active ?? false });
-for (let idle = 0; ; idle++) {
-  await sleep(store.following && !store.offline ? 40 : 200);
-  const isBusy = store.video?.run.active || store.video?.reading;
-  if ((store.video || store.offline) && (isBusy || idle % 8 === 0)) await sync();
+for (;;) {
+  const { video, offline, locked, following } = store;
+  const isBusy = !offline && (video?.reading || (video?.run.active && !video.run.outage));
+  if ((video || offline) && !locked && (isBusy || performance.now() - syncedAt > 1000)) await sync();
+  await sleep(isBusy && following ? 40 : 200);
 }

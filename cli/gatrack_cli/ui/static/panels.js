@@ -1,7 +1,7 @@
-// The words around the picture: title, banner, hint, position, progress and the export's links.
+// The words around the picture: title, banner, hint, position and progress.
 
 import { seek } from "./player.js";
-import { $, corrected, framesLeft, nameOf, onChange, store, targetOf } from "./store.js";
+import { $, corrected, framesLeft, nameOf, onChange, sentence, store, targetOf } from "./store.js";
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const write = (selector, text) => $(selector).textContent !== text && ($(selector).textContent = text);
@@ -11,10 +11,14 @@ function clock(seconds) {
   return `${Math.floor(ms / 60000)}:${((ms % 60000) / 1000).toFixed(3).padStart(6, "0")}`;
 }
 
-function banner({ offline, video }) {
-  if (offline) return "gatrack ui is not answering. Your work is saved: start the command again, and this page carries on.";
-  if (video?.run.problem) return `Tracking stopped: ${video.run.problem}. The track so far is kept; press Track to go on.`;
-  return video?.problem ?? "";
+function banner({ offline, locked, failure, video }) {
+  if (locked) return "This page needs the address that gatrack ui printed when it last started, token and all. Open that to carry on.";
+  if (offline) return "gatrack ui is not answering. Your work is saved: start the command again and open its address, and this page carries on.";
+  if (!video) return failure ? sentence(failure) : "";
+  const { outage, problem } = video.run;
+  if (outage) return `Tracking is paused: ${outage}. The track so far is kept, and goes on by itself when the server is back.`;
+  const stopped = problem && `Tracking stopped: ${sentence(problem)} The track so far is kept; press Track to go on.`;
+  return [stopped, video.problem].filter(Boolean).join(" ");
 }
 
 function hint({ video, selected, overlays }) {
@@ -25,16 +29,28 @@ function hint({ video, selected, overlays }) {
   return `${how} to add a target.${refine}${framesLeft() && !video.run.active ? " Enter tracks." : ""}`;
 }
 
-function progress({ video, saving }) {
-  const left = counted(framesLeft(), "frame");
+function runProgress({ run }) {
+  const left = `${counted(framesLeft(), "frame")} left`;
+  if (run.outage || store.offline) return `Paused, ${left}`;
+  const seconds = Math.round(framesLeft() * run.frame_s);
+  const time = seconds < 90 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  return `Tracking, ${left}${seconds >= 5 ? `, about ${time}` : ""}`;
+}
+
+function idleProgress({ run, targets, reading, problem }) {
+  if (store.saving) return "Working…";
+  if (framesLeft()) return `${counted(framesLeft(), "frame")} to track`;
+  if (!targets.length || reading || run.problem) return "";
+  return problem ? "Tracked as far as the video could be read" : "All tracked";
+}
+
+function progress({ video }) {
   const reading = video.reading && `Reading the video: ${counted(video.count, "frame")}`;
-  const idle = saving ? "Working…" : framesLeft() ? `${left} to track` : video.targets.length && "All tracked";
-  const busy = `${video.run.stalled ? "Waiting for the tracking server" : "Tracking"}, ${left} left`;
-  return [reading, video.run.active ? busy : idle].filter(Boolean).join(" · ");
+  return [reading, video.run.active ? runProgress(video) : idleProgress(video)].filter(Boolean).join(" · ");
 }
 
 onChange(() => {
-  const { video, shown, key } = store;
+  const { video, shown } = store;
   document.body.classList.toggle("open", Boolean(video));
   document.title = video ? `${video.name} · gatrack` : "gatrack";
   write("#name", video?.name ?? "gatrack");
@@ -50,11 +66,7 @@ onChange(() => {
   if ($("#play-icon").getAttribute("href") !== icon) $("#play-icon").setAttribute("href", icon);
   write("[data-do=track]", video.run.active ? "Stop" : "Track");
   $("[data-do=track]").classList.toggle("stop", video.run.active);
-  const isPartial = framesLeft() || video.reading;
-  write("#export-note", isPartial ? "Some frames are not tracked yet, and will have no boxes." : "");
-  for (const link of $("#export").querySelectorAll("a")) link.href = `/api/videos/${key}/export/${link.dataset.format}`;
 });
 
 $("#frame").addEventListener("focus", ({ target }) => target.select());
 $("#frame").addEventListener("change", ({ target }) => /^\s*\d+\s*$/.test(target.value) && seek(Number(target.value)));
-$("#export").addEventListener("click", ({ target }) => target.closest("a") && $("#export").close());

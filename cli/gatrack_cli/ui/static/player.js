@@ -4,7 +4,9 @@ import { ask, complain, fetchFrame } from "./api.js";
 import { clamp, sleep, store, targetOf, update } from "./store.js";
 
 let loading = null;
+let refused = null; // A frame that the server could not give is not asked for over and over.
 let refreshes = 0;
+let refreshing = null;
 let plays = 0;
 
 // One request at a time, for the newest wish, so that scrubbing never builds a queue.
@@ -13,7 +15,14 @@ async function load() {
     const { key, video: { revision, count } } = store;
     const index = Math.min(store.wanted, count - 1);
     if (store.shown?.index === index && store.shown.revision === revision) return;
-    const frame = await fetchFrame(index);
+    const wish = `${key} ${index} ${revision} ${count}`;
+    if (wish === refused) return;
+    refused = null;
+    const frame = await fetchFrame(index).catch((error) => {
+      if (!store.offline) refused = wish;
+      update({ playing: false });
+      throw error;
+    });
     if (store.key !== key || store.dragging) {
       frame.picture.close();
     } else {
@@ -52,10 +61,13 @@ export async function play() {
   if (turn === plays) update({ playing: false });
 }
 
-export async function refresh() {
+export const refresh = () => (refreshing = fetchState());
+
+async function fetchState() {
   const [turn, key, before] = [++refreshes, store.key, store.video];
   const video = await ask("");
-  if (turn !== refreshes || key !== store.key) return;
+  if (key !== store.key) return;
+  if (turn !== refreshes) return refreshing;
   if (JSON.stringify(video) !== JSON.stringify(before)) update({ video });
   if (!targetOf(store.selected)) store.selected = null;
   const followed = store.following ? video.run.frame : null;

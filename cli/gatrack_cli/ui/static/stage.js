@@ -1,6 +1,7 @@
 // Drawing the frame with its masks and boxes, under a zoom.
 
-import { $, clamp, colourOf, fresh, markHere, nameOf, onChange, store, targetOf, update } from "./store.js";
+import { $, clamp, colourOf, fresh, markHere, nameOf, onChange, scoreText, store, targetOf, update } from "./store.js";
+import { drawTags } from "./tags.js";
 
 const canvas = $("#stage");
 const MARGIN = 10;
@@ -74,21 +75,11 @@ function drawBox(context, [x, y, width, height], colour, isSelected) {
   }
   if (!isSelected) return;
   Object.assign(context, { fillStyle: "#fff", strokeStyle: "#000a", lineWidth: 1 });
-  for (const across of [x, x + width]) {
-    for (const down of [y, y + height]) {
-      context.fillRect(across - 3, down - 3, 6, 6);
-      context.strokeRect(across - 3, down - 3, 6, 6);
-    }
+  for (const [across, down] of [[0, 0], [1, 0], [0, 1], [1, 1], [0.5, 0.5]]) {
+    const handle = [x + across * width - 3, y + down * height - 3, 6, 6];
+    context.fillRect(...handle);
+    context.strokeRect(...handle);
   }
-}
-
-function drawTag(context, text, x, y, colour) {
-  const width = context.measureText(text).width + 10;
-  x = Math.min(x, canvas.clientWidth - width);
-  context.beginPath();
-  context.roundRect(x, y, width, 18, 3);
-  Object.assign(context, { fillStyle: colour }).fill();
-  Object.assign(context, { fillStyle: "#0b0d10" }).fillText(text, x + 5, y + 9.5);
 }
 
 function drawClick(context, [x, y], colour) {
@@ -117,23 +108,23 @@ function draw() {
   }
   context.restore();
 
-  let lost = 0;
+  const tags = [];
   for (const { target, box, score } of objects) {
     const name = nameOf(targetOf(target)).replace(/^(.{28}).{2,}/su, "$1…");
     if (!box) {
-      drawTag(context, `${name} is lost`, Math.max(left, 0) + 8, Math.max(top, 0) + 8 + 22 * lost++, "#f87171");
+      tags.push({ texts: [`${name} is lost`], colour: "#f87171" });
       continue;
     }
-    const [x, y, , height] = around(box);
     const mark = markHere(targetOf(target));
     context.setLineDash(score < video.sure && !mark ? [6, 4] : []);
     drawBox(context, around(box), colourOf(target), target === store.selected);
     context.setLineDash([]);
-    const text = `${name} · ${mark ? "marked" : score.toFixed(2)}`;
-    drawTag(context, text, x - 1, y >= 23 ? y - 23 : y + height + 5, colourOf(target));
+    const texts = [`${name} · ${mark ? "marked" : scoreText(score)}`, `#${target}`];
+    tags[target === store.selected ? "unshift" : "push"]({ texts, box: around(box), colour: colourOf(target) });
     for (const point of mark?.positive ?? []) drawClick(context, at(point), "#16a34a");
     for (const point of mark?.negative ?? []) drawClick(context, at(point), "#dc2626");
   }
+  drawTags(context, tags, [Math.max(left, 0), Math.max(top, 0)]);
   if (drafted?.box) drawBox(context, around(drafted.box), drafted.target === null ? "#fff" : colourOf(drafted.target), true);
   if (drafted?.point) drawClick(context, at(drafted.point), "#6b7280");
   canvas.dataset.frame = shown.index;

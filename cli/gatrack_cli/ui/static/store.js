@@ -13,6 +13,8 @@ export const store = {
   overlays: true,
   saving: 0, // Edits that the server has not answered yet.
   offline: false,
+  locked: false, // Offline because the server refuses this page's token.
+  failure: null, // Why the last video cannot be shown.
 };
 
 const COLOURS = ["#4ade80", "#60a5fa", "#e879f9", "#22d3ee", "#bef264", "#a78bfa", "#fda4af", "#e5e7eb"];
@@ -24,6 +26,9 @@ export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const colourOf = (id) => COLOURS[id % COLOURS.length];
 export const nameOf = (target) => `#${target.id} ${target.label || "object"}`;
+// Rounded down, so that an unsure score never reads as a sure one.
+export const scoreText = (score) => (Math.floor(100 * score + 1e-9) / 100).toFixed(2);
+export const sentence = (text) => (/[.!?]$/.test(text) ? text : `${text}.`);
 export const targetOf = (id) => store.video?.targets.find((target) => target.id === id);
 export const objectOf = (id) => store.shown?.objects.find((object) => object.target === id);
 export const markHere = (target) => target?.marks.find((mark) => mark.frame === store.shown?.index);
@@ -35,6 +40,12 @@ export const framesLeft = () => Math.max(0, ...store.video.targets.map((target) 
 export function corrected() {
   const target = targetOf(store.selected);
   return target && target.marks[0].frame !== store.shown?.index ? target.id : null;
+}
+
+export function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
 }
 
 export function onChange(view) {

@@ -1,7 +1,7 @@
 // The list of targets, each with its label and how it fares on the shown frame.
 
-import { rename } from "./edits.js";
-import { $, colourOf, markHere, objectOf, onChange, rulingMark, store, update } from "./store.js";
+import { rename, typedLabels } from "./edits.js";
+import { $, colourOf, markHere, objectOf, onChange, rulingMark, scoreText, store, update } from "./store.js";
 
 const list = $("#targets");
 
@@ -11,7 +11,9 @@ function create(id) {
   item.style.setProperty("--colour", colourOf(id));
   item.querySelector(".number").textContent = id;
   item.addEventListener("click", () => update({ selected: id }));
-  item.addEventListener("change", (event) => rename(id, event.target.value.trim()));
+  item.addEventListener("focusin", () => update({ selected: id }));
+  item.addEventListener("input", (event) => typedLabels.set(id, event.target.value.trim()));
+  item.addEventListener("focusout", () => typedLabels.has(id) && rename());
   return item;
 }
 
@@ -22,22 +24,25 @@ function status(target) {
   if (markHere(target)) return ["marked"];
   if (!object) return ["not tracked"];
   if (!object.box) return ["lost", "lost"];
-  return [object.score.toFixed(2), object.score < store.video.sure ? "unsure" : ""];
+  return [scoreText(object.score), object.score < store.video.sure ? "unsure" : ""];
 }
 
 onChange(() => {
   const targets = store.video?.targets ?? [];
   $("#no-targets").hidden = targets.length > 0;
-  // Rows are kept where possible, or typing in one would be cut short.
-  if (String(targets.map(({ id }) => id)) !== String([...list.children].map((item) => item.dataset.id))) {
-    list.replaceChildren(...targets.map(({ id }) => create(id)));
+  // Rows stay in place, or typing in one would be cut short and go on as shortcuts.
+  for (const item of [...list.children]) {
+    if (!targets.some(({ id }) => String(id) === item.dataset.id)) item.remove();
   }
   targets.forEach((target, index) => {
-    const item = list.children[index];
+    const next = list.children[index] ?? null;
+    const item = next?.dataset.id === String(target.id) ? next : list.insertBefore(create(target.id), next);
     const [input, [textContent, kind = ""]] = [item.querySelector("input"), status(target)];
     const wasSelected = item.classList.contains("selected");
     if (item.classList.toggle("selected", target.id === store.selected) && !wasSelected) item.scrollIntoView({ block: "nearest" });
-    if (input !== document.activeElement && !store.saving) input.value = input.defaultValue = target.label;
+    const isTyped = typedLabels.has(target.id) || (input === document.activeElement && input.value !== input.defaultValue);
+    if (!isTyped && !store.saving && input.value !== target.label) input.value = target.label;
+    input.defaultValue = target.label;
     Object.assign(item.querySelector(".status"), { textContent, className: `status ${kind}` });
   });
 });
