@@ -316,8 +316,11 @@ def test_a_slow_model_shows_progress_and_a_run_outlasts_its_server(
         gate.close_after(3)
         ui.mark(0, clip.fish[0])
         page.open(ui.video_url)
-        with page.acting(None) as actions:
-            actions.click(page("[data-do=track]")).pause(0.1).click()
+        (button := page("[data-do=track]")).click()
+        page.wait("[data-do=track]", "Stop")
+        # The second half of a double click, which a real one would have to time.
+        second = "new MouseEvent('click', {detail: 2, bubbles: true})"
+        page.script(f"arguments[0].dispatchEvent({second})", button)
         assert gate.reached.wait(60)
         page.until(lambda: probes.count(True) >= 2)
         page.wait("#progress", "Tracking, 20 frames left")

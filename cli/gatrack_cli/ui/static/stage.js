@@ -75,7 +75,8 @@ function drawBox(context, [x, y, width, height], colour, isSelected) {
   }
   if (!isSelected) return;
   Object.assign(context, { fillStyle: "#fff", strokeStyle: "#000a", lineWidth: 1 });
-  for (const [across, down] of [[0, 0], [1, 0], [0, 1], [1, 1], [0.5, 0.5]]) {
+  const middle = Math.min(width, height) > 30 ? [[0.5, 0.5]] : []; // It would hide a small target.
+  for (const [across, down] of [[0, 0], [1, 0], [0, 1], [1, 1], ...middle]) {
     const handle = [x + across * width - 3, y + down * height - 3, 6, 6];
     context.fillRect(...handle);
     context.strokeRect(...handle);
