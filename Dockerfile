@@ -16,6 +16,11 @@ COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheel /source
 
 FROM base AS cuda
+# Training compiles its kernels, which takes C and C++ compilers.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+# GKE mounts the driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 RUN --mount=source=constraints.txt,target=/constraints.txt pip install -r /constraints.txt
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[accurate]"
 ENV GATRACK_DEVICE=cuda

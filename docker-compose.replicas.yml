@@ -23,6 +23,8 @@ x-replica: &replica
   networks: [default, store]
   # More than --drain-delay-s and --stop-grace-s together.
   stop_grace_period: 15s
+  # Each worker passes its crops through up to 3.2 MB of this.
+  shm_size: 1gb
   tmpfs: [/tmp]
   volumes:
     - downloads:/home/gatrack/.cache

@@ -17,6 +17,8 @@ x-server: &server
     - 127.0.0.1:50051:50051
     - 127.0.0.1:9464:9464
   stop_grace_period: 15s
+  # Each worker passes its crops through up to 3.2 MB of this.
+  shm_size: 1gb
   read_only: true
   tmpfs: [/tmp]
   volumes:

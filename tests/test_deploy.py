@@ -59,6 +59,7 @@ def test_compose_stays_on_loopback_and_names_what_exists(file):
     assert beyond_loopback(services) == []
     for service in services.values():
         assert not unknown_settings(service.get("environment", {}))
+        assert "build" not in service or int(service["shm_size"]) == 2**30
         for volume in service.get("volumes", []):
             assert volume["type"] != "bind" or (ROOT / volume["source"]).is_file()
     [targets] = (v["source"] for v in services["prometheus"]["volumes"] if "targets" in v["target"])
@@ -105,6 +106,9 @@ def test_the_manifests_fit_the_schema_and_the_server(overlay, image, gpus):
     assert server["resources"]["limits"].get("nvidia.com/gpu") == gpus
     variables = {variable["name"]: variable.get("value") for variable in server["env"]}
     assert not unknown_settings(variables)
+    [shared] = (m["name"] for m in server["volumeMounts"] if m["mountPath"] == "/dev/shm")
+    [volume] = (each for each in template["spec"]["volumes"] if each["name"] == shared)
+    assert volume["emptyDir"] == {"medium": "Memory", "sizeLimit": "1Gi"}
     stop_s = float(variables["GATRACK_DRAIN_DELAY_S"]) + Settings().stop_grace_s
     assert stop_s < template["spec"]["terminationGracePeriodSeconds"]
 

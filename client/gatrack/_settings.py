@@ -27,7 +27,7 @@ class TrackingSettings(NamedTuple):
     threads: int = 1
     max_batch: int | None = None
     half_precision: bool | None = None
-    cuda_graphs: bool = False
+    cuda_graphs: bool | None = None
     max_sessions: int = 1024
     max_targets: int = 1024
     max_targets_per_session: int = 256

@@ -27,9 +27,11 @@ groups:
         annotations: { summary: The replica does not answer. }
 
       - alert: GatrackRestarting
-        expr: changes(process_start_time_seconds{job="gatrack"}[15m]) >= 3
+        expr: >-
+          changes(process_start_time_seconds{job="gatrack"}[15m]) >= 3
+          or increase(gatrack_worker_restarts_total[15m]) >= 3
         labels: { severity: warning }
-        annotations: { summary: The replica keeps restarting. }
+        annotations: { summary: The replica or its workers keep restarting. }
 
       - alert: GatrackSnapshotsLate
         expr: gatrack_unsaved_seconds > 10 and gatrack_store_up == 1
@@ -41,7 +43,7 @@ groups:
         expr: avg_over_time(gatrack_load[1m]) > 1
         for: 5m
         labels: { severity: warning }
-        annotations: { summary: Frames wait for the device. }
+        annotations: { summary: Frames wait for a worker or the device. }
 
       - alert: GatrackSlow
         expr: >-

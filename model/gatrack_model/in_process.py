@@ -10,7 +10,7 @@ from gatrack import Target
 from gatrack._frames import Edit, RawImage
 from gatrack._settings import TrackingSettings
 from gatrack.errors import ServerFullError
-from gatrack_model.backends.backend import Backend, Slots, joined, part
+from gatrack_model.backends.backend import Backend, Slots, finite, joined, part
 from gatrack_model.backends.devices import check_device
 from gatrack_model.catalog import describe, find_model, new_tracker
 from gatrack_model.decoding import Picture, decode
@@ -82,7 +82,7 @@ class InProcess:
         try:
             request = next(job)
             while True:
-                request = job.send(self._run(request))
+                request = job.send(finite(self._run(request)))
         except StopIteration as end:
             update: Update = end.value
         with self._turn:

@@ -140,11 +140,17 @@ class Crowd:
         self.refusals, self.ages, self.served = [], [], set()
 
     async def run(self, count, rate, settle_s, measure_s):
-        """Gives the frames tracked a second. Without a `rate`, they send as fast as they may."""
+        """Gives the frames tracked a second, and those for each second of the replicas' CPU time.
+
+        Without a `rate`, they send as fast as they may.
+        """
 
         async def tracked():
-            total = await asyncio.to_thread(self._cluster.total, "frames_total", "tracked")
-            return total, time.monotonic()
+            pages = [await asyncio.to_thread(replica.metrics) for replica in self._cluster.replicas]
+            names = ("gatrack_frames_total", "tracked"), ("process_cpu_seconds_total",)
+            return np.array(
+                [*(sum(page[name] for page in pages) for name in names), time.monotonic()]
+            )
 
         self._over = False
         async with gatrack.AsyncClient(self._cluster.address) as client, asyncio.TaskGroup() as all:
@@ -155,11 +161,11 @@ class Crowd:
                 await asyncio.sleep(0.1)
             self.ages.clear()
             self.settled = len(self.refusals)
-            before, began = await tracked()
+            before = await tracked()
             await asyncio.sleep(measure_s)
-            after, ended = await tracked()
+            frames, cpu_s, took_s = await tracked() - before
             self._over = True
-        return (after - before) / (ended - began)
+        return frames / np.array([took_s, cpu_s])
 
     async def _camera(self, client, number, rate):
         while not self._over:
@@ -192,23 +198,25 @@ def test_three_times_the_capacity(cluster, clip, full, report):
         return asyncio.run(Crowd(cluster, clip).run(count, None, *((1, 4) if full else (0.5, 0.5))))
 
     rates = {count: lossless(count) for count in ((8, 16, 24) if full else (4,))}
-    best = max(rates, key=rates.get)
+    best = max(rates, key=lambda count: rates[count][0])
     peaks, shares, crowds = [rates[best]], [], []
     # A machine's speed drifts, so each overload is held against the peaks on either side of it.
     for _ in range(7 if full else 1):
         crowds.append(crowd := Crowd(cluster, clip))
         spell = (5, 5) if full else (0, 1)
-        throughput = asyncio.run(crowd.run(CAMERAS, 3 * peaks[-1] / CAMERAS, *spell))
+        throughput = asyncio.run(crowd.run(CAMERAS, 3 * peaks[-1][0] / CAMERAS, *spell))
         assert crowd.refusals, f"all {CAMERAS} cameras were let in"
         assert crowd.served
         peaks.append(lossless(best))
-        shares.append(throughput / np.mean(peaks[-2:]))
+        shares.append(throughput / np.mean(peaks[-2:], 0))
+    by_clock, by_cpu = np.transpose(shares)
     ages = np.percentile([age for crowd in crowds for age in crowd.ages], [50, 90, 99])
     later = [took for c in crowds for took in c.refusals[c.settled :] or c.refusals]
     refusals, slowest = np.percentile(later, [50, 90, 99]), max(max(c.refusals) for c in crowds)
     report(
-        peak_frames_per_s=f"{np.round(peaks)}, with {best} lossless streams",
-        share_of_the_peak=f"{np.median(shares):.3f}, the median of {np.round(shares, 2)}",
+        peak_frames_per_s=f"{np.round(peaks)[:, 0]}, with {best} lossless streams",
+        share_of_the_peak=f"{np.median(by_clock):.3f}, the median of {by_clock.round(2)}",
+        share_by_cpu_time=f"{np.median(by_cpu):.3f}, the median of {by_cpu.round(2)}",
         cameras_let_in=f"{[len(crowd.served) for crowd in crowds]} of {CAMERAS} that came at once",
         retryable_refusals=sum(len(crowd.refusals) for crowd in crowds),
         slowest_refusal_s=slowest,
@@ -216,7 +224,9 @@ def test_three_times_the_capacity(cluster, clip, full, report):
         settled_age_of_results_s=ages.round(3),
     )
     if full:
-        assert np.median(shares) >= 0.9
+        # The refused callers run on the replicas' cores, so the clock counts their work as well.
+        assert np.median(by_cpu) >= 0.9
+        assert np.median(by_clock) >= 0.8
         assert ages[2] < 0.5
         assert refusals[0] < 0.1
         assert slowest < 5

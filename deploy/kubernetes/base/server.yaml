@@ -77,9 +77,12 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: shared-memory, mountPath: /dev/shm }
             - { name: downloads, mountPath: /home/gatrack/.cache }
       volumes:
         - { name: tmp, emptyDir: {} }
+        # Each worker passes its crops through up to 3.2 MB of this.
+        - { name: shared-memory, emptyDir: { medium: Memory, sizeLimit: 1Gi } }
         - { name: downloads, emptyDir: {} }
 ---
 apiVersion: v1

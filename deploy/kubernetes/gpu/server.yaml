@@ -14,7 +14,8 @@ spec:
         - name: gatrack
           # Repeated so that this folder's `images` applies, whatever the base has named.
           image: gatrack
-          # Frames are still decoded on the CPU.
+          # Frames are decoded on the CPU, by a worker for every two of these cores. A large card
+          # needs more: 16 cores and 16Gi for an H100.
           resources:
             requests: { cpu: "4", memory: 8Gi }
             limits: { memory: 8Gi, nvidia.com/gpu: 1 }

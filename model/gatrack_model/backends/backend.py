@@ -70,7 +70,10 @@ class Backend(ABC):
 
     @abstractmethod
     def step(self, batch: Step) -> Found:
-        """Its changes replace any that are staged for the same slots."""
+        """Its changes replace any that are staged for the same slots.
+
+        A row whose changes are not finite gets a box that is not finite either.
+        """
 
     @abstractmethod
     def commit(self, slots: list[int]) -> None:
@@ -154,6 +157,17 @@ class Slots:
         elif len(added) < len(spare):
             pool.release(spare[len(added) :])
         self.by_target = kept | dict(zip(added, spare, strict=False))
+
+
+def finite(found: Found) -> Found:
+    """One frame's answer, which fails that frame if the network's numbers have overflowed."""
+    nodes = (values for each in found.nodes for values in each.values())
+    if not all(np.isfinite(values).all() for values in chain([found.boxes], found.masks, nodes)):
+        raise InternalError(
+            "the model gave a NaN or an infinity, so the frame was not applied; if that recurs, "
+            "check its weights, or serve it with --no-half-precision"
+        )
+    return found
 
 
 def part(whole: Rows, rows: slice) -> Rows:

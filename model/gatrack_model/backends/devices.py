@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+import warnings
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -55,7 +56,26 @@ def choose_device(name: str) -> "torch.device":
     if index >= count:
         gpus = f"{count} CUDA GPU{'' if count == 1 else 's'}"
         raise _missing(name, f"PyTorch {torch.__version__} sees {gpus}")
+    if reason := _too_old(index):
+        if name != "auto":
+            raise _missing(name, reason)
+        warnings.warn(f"using the CPU, since {reason}", RuntimeWarning, stacklevel=1)
+        return torch.device("cpu")
     return torch.device("cuda", index)
+
+
+def _too_old(index: int) -> str | None:
+    """PyTorch calls such a card available, and then fails on its first kernel."""
+    import torch
+
+    built = re.findall(r"(?:sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    least = min(((int(major), int(minor)) for major, minor in built), default=(0, 0))
+    if (own := torch.cuda.get_device_capability(index)) >= least:
+        return None
+    return (
+        f"the {torch.cuda.get_device_name(index)} has compute capability {own[0]}.{own[1]}, and "
+        f"PyTorch {torch.__version__} needs {least[0]}.{least[1]} or later"
+    )
 
 
 def use_exact_convolutions(device: "torch.device") -> None:

@@ -51,6 +51,8 @@ class OnnxBackend(Backend):
             boxes[row], self._staged[slot] = self._step(
                 batch.crops[row], batch.priors[row], nodes["template"], nodes["experience"]
             )
+            if not np.isfinite(self._staged[slot]).all():
+                boxes[row] = np.nan
         return Found(boxes, [], [])
 
     def commit(self, slots: list[int]) -> None:

@@ -30,6 +30,8 @@ from gatrack_model.tracking.values import Array, Found, Model, Nodes, Start, Ste
 
 Column = Array | list[Array] | list[int]
 _CUDA_BATCH, _CPU_BATCH_PER_THREAD = 64, 4
+# Its step is hundreds of small kernels, whose launches only a larger batch can hide.
+_CUDA_BATCH_OF_FAST = 256
 
 
 def padded_sizes(max_batch: int) -> list[int]:
@@ -50,7 +52,8 @@ class TorchBackend(Backend):
         """With `settings.cuda_graphs`, steps are padded to a few sizes, each a graph on CUDA."""
         self.device, self._place, self._on_cuda = device.type, device, device.type == "cuda"
         self.lanes = 2 if self._on_cuda else 1
-        usual = _CUDA_BATCH if self._on_cuda else _CPU_BATCH_PER_THREAD * settings.threads
+        on_cuda = _CUDA_BATCH_OF_FAST if model.family == "fast" else _CUDA_BATCH
+        usual = on_cuda if self._on_cuda else _CPU_BATCH_PER_THREAD * settings.threads
         self.max_batch = settings.max_batch or usual
         self._runtime = torch.get_device_module(device)
         self._uploads = self._runtime.Stream(device) if self._on_cuda else None
@@ -133,9 +136,9 @@ class TorchBackend(Backend):
     def _upload(self, *columns: Column) -> list[Tensor]:
         """On a stream of its own, which does not wait for the batch that is running."""
         if self._uploads is None:
-            return [torch.from_numpy(np.array(column)) for column in columns]
+            return [_gathered(column, pinned=False) for column in columns]
         with torch.cuda.device(self._place), torch.cuda.stream(self._uploads):
-            tensors = [_pinned(column).to(self._place, non_blocking=True) for column in columns]
+            tensors = [_gathered(each, True).to(self._place, non_blocking=True) for each in columns]
         self._uploads.synchronize()
         return tensors
 
@@ -176,9 +179,13 @@ class TorchBackend(Backend):
     def _stage(self, crops: Tensor, priors: Tensor, slots: Tensor) -> Outputs:
         nodes = {name: part.index_select(0, slots) for name, part in self._cache.items()}
         outputs = self._network.step(crops, priors, nodes)
+        detections = outputs.detections
         for name, staged in self._staged.items():
-            staged.index_copy_(0, slots, outputs.changes[name].to(staged.dtype))
-        return outputs._replace(changes={})
+            staged.index_copy_(0, slots, change := outputs.changes[name].to(staged.dtype))
+            if change.is_floating_point():
+                sound = change.isfinite().reshape(len(slots), -1).all(1, keepdim=True)
+                detections = detections.where(sound, torch.nan)
+        return outputs._replace(detections=detections, changes={})
 
     def _keep(self, slots: list[int]) -> None:
         # In batches, so that this needs no more memory than a step does.
@@ -223,12 +230,14 @@ def _captured(
     return replay
 
 
-def _pinned(column: Column) -> Tensor:
+def _gathered(column: Column, pinned: bool) -> Tensor:
+    """In one call, however many rows there are."""
     first = torch.from_numpy(np.array(column[0]))
-    tensor = torch.empty(len(column), *first.shape, dtype=first.dtype, pin_memory=True)
-    rows = tensor.numpy()
-    for index, row in enumerate(column):
-        rows[index] = row
+    tensor = torch.empty(len(column), *first.shape, dtype=first.dtype, pin_memory=pinned)
+    if isinstance(column, list) and first.ndim:
+        np.concatenate(column, out=tensor.flatten(0, 1).numpy())
+    else:
+        tensor.numpy()[:] = column
     return tensor
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
-from gatrack_model.backends.backend import Backend, joined, part
+from gatrack_model.backends.backend import Backend, finite, joined, part
 from gatrack_model.tracking.values import Found, Job, Start, Step
 
 T = TypeVar("T")
@@ -151,7 +151,8 @@ class Batcher:
             if frame.request is None:
                 request = next(frame.job)
             else:
-                request = frame.job.send(joined([frame.found[n] for n in sorted(frame.found)]))
+                found = joined([frame.found[n] for n in sorted(frame.found)])
+                request = frame.job.send(finite(found))
         except StopIteration as end:
             _settle(frame.done, frame.done.set_result, end.value)
         except Exception as error:

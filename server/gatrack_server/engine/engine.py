@@ -151,8 +151,9 @@ class Engine:
         """Wait until the load shows the streams before this one, or a crowd would all get in."""
         deadline = time.monotonic() + _LONGEST_ADMISSION_S
         while self.load.expected() > self._settings.max_load and self._any_live():
-            self.check_load()
-            if time.monotonic() > deadline:
+            # Once frames queue, the room that is left is too little to wait for.
+            if self.load.mean() > self._settings.max_load / 2 or time.monotonic() > deadline:
+                self.check_load()
                 raise ServerFullError("the server is full: too many live streams began at once")
             await asyncio.sleep(0.05)
         self.load.assume(targets)

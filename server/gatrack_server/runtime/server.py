@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -14,7 +15,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from gatrack import ServerInfo
 from gatrack.errors import ConfigurationError, GatrackError, InternalError
 from gatrack_model.backends.backend import MEGABYTE, Backend, DeviceLostError
-from gatrack_model.backends.devices import check_device, has_nvidia_gpu
+from gatrack_model.backends.devices import check_device, has_nvidia_gpu, is_cpu
+from gatrack_model.backends.tuning import open_fastest
 from gatrack_model.catalog import ModelSource, describe, find_model
 from gatrack_server.runtime.front_end import Blueprint, FrontEnd, connect_store, run_front_end
 from gatrack_server.runtime.metrics import Metrics
@@ -132,7 +134,9 @@ def _publish(metrics: Metrics, settings: Settings) -> Monitor:
 
 def _open_backend(source: ModelSource, settings: Settings) -> Backend:
     try:
-        backend = source.open(settings.tracking, owns_process=True)
+        open_backend, tracking = partial(source.open, owns_process=True), settings.tracking
+        on_cpu = is_cpu(settings.device)
+        backend = open_backend(tracking) if on_cpu else open_fastest(open_backend, tracking)
         backend.warm_up()
     except (GatrackError, ImportError):
         raise
@@ -144,7 +148,7 @@ def _open_backend(source: ModelSource, settings: Settings) -> Backend:
     if settings.device == "auto" and backend.device == "cpu" and has_nvidia_gpu():
         logger.warning(
             "this machine has an NVIDIA GPU, but no PyTorch that can use it, so the CPU serves; "
-            'install "gatrack[cuda]", or give --device cpu',
+            'install "gatrack[cuda]" and a driver that it supports, or give --device cpu',
             extra={"event": "gpu_unused"},
         )
     return backend

@@ -51,13 +51,16 @@ class Settings(BaseSettings):
         description="Threads for the network, and for decoding. By default, one per usable core.",
     )
     max_batch: int | None = Field(
-        None, ge=1, description="Crops in a batch. By default, 4 a thread on a CPU, 64 on CUDA."
+        None, ge=1, description="Crops in a batch. By default, 4 a thread; on CUDA, 256 or 64."
     )
     half_precision: bool | None = Field(
         None,
-        description="Compute in 16 bits. By default, only accurate does, on CPUs with bfloat16.",
+        description="Compute in 16 bits. By default on CUDA, if a check at start-up passes.",
     )
-    cuda_graphs: bool = Field(False, description="Replay captured graphs on CUDA.")
+    cuda_graphs: bool | None = Field(
+        None,
+        description="Replay captured graphs on CUDA. By default, if a check at start-up passes.",
+    )
     store: SecretStr | None = Field(
         None, description="redis://[:PASSWORD@]HOST:PORT/DB, where replicas keep their sessions."
     )

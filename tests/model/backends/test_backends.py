@@ -1,5 +1,6 @@
 """Each backend, on each device."""
 
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clips import mean_iou
-from gatrack import ServerFullError
+from gatrack import ConfigurationError, ServerFullError
 from gatrack._settings import TrackingSettings
 from gatrack_model.backends import devices
 from gatrack_model.backends.backend import DeviceLostError, SlotPool, joined, parked, part
 from gatrack_model.backends.onnx_runtime import GRAPHS
 from gatrack_model.backends.pytorch import TorchBackend, padded_sizes
+from gatrack_model.backends.tuning import open_fastest
 from gatrack_model.catalog import ModelSource, find_model
 from gatrack_model.formats import nodes
 from gatrack_model.networks.building import load_network
@@ -244,6 +246,76 @@ def test_the_backend_s_threads_are_its_own(model_file, clip, monkeypatch):
 
 def test_the_driver_and_pytorch_agree_on_whether_there_is_a_gpu():
     assert devices.has_nvidia_gpu() == torch.cuda.is_available() != devices.is_cpu("auto")
+
+
+@pytest.mark.parametrize(
+    ("capability", "works"), [((6, 1), False), ((7, 5), True), ((12, 1), True)]
+)
+def test_a_card_older_than_pytorch_supports_is_named(monkeypatch, capability, works):
+    answers = {"is_available": True, "device_count": 1, "get_device_name": "GTX 1080"}
+    answers |= {"get_device_capability": capability, "get_arch_list": ["sm_100", "sm_75", "sm_90a"]}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(devices, "has_nvidia_gpu", lambda: True)
+    if works:
+        assert not devices.is_cpu("auto")
+        return
+    with pytest.warns(RuntimeWarning, match=r"using the CPU.*GTX 1080.*6\.1.*needs 7\.5"):
+        assert devices.is_cpu("auto")
+    with pytest.raises(ConfigurationError, match=r"GTX 1080.*--device cpu"):
+        devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("fault", "asked", "chosen"),
+    [
+        (None, {}, (True, True)),
+        ("half is off", {}, (False, True)),
+        ("half overflows", {"cuda_graphs": False}, (False, False)),
+        ("graphs fail", {}, (True, False)),
+        ("half is off", {"half_precision": True, "cuda_graphs": False}, (True, False)),
+    ],
+)
+def test_a_faster_way_is_taken_only_if_it_agrees_with_float32(model_file, fault, asked, chosen):
+    def open_backend(settings):
+        if settings.cuda_graphs and fault == "graphs fail":
+            raise RuntimeError("operation not permitted when stream is capturing")
+        backend = backend_of(model_file, "onnx")
+        backend.choice, step = (settings.half_precision, settings.cuda_graphs), backend.step
+        if settings.half_precision:
+            error = {"half is off": (2, 0, 0, 0, 0), "half overflows": np.inf}.get(fault, 0)
+            backend.step = lambda batch: (f := step(batch))._replace(boxes=f.boxes + error)
+        return backend
+
+    backend = open_fastest(open_backend, TrackingSettings(**asked))
+    assert (backend.choice, backend.pool.free) == (chosen, 5)
+
+
+@IN_PYTORCH
+def test_half_precision_and_padding_pass_that_check(model_file, kind, caplog):
+    def open_backend(settings):
+        choice = {"half_precision": settings.half_precision, "cuda_graphs": settings.cuda_graphs}
+        return backend_of(model_file, kind, max_targets=3, max_batch=4, **choice)
+
+    caplog.set_level("INFO")
+    open_fastest(open_backend, TrackingSettings())
+    assert caplog.messages == ["using half precision on, graphs on, which agree with float32"]
+
+
+@pytest.mark.parametrize("kind", ["onnx", "cpu", on_gpu("cuda", id="cuda")])
+def test_changes_that_are_not_finite_spoil_only_their_own_row(model_file, clip, kind, monkeypatch):
+    backend, steps = prepared(model_file, clip, kind)
+    owner = backend if kind == "onnx" else backend._network
+    real, calls = owner._step, itertools.count()
+
+    def spoiled(*inputs):
+        boxes, experience = real(*inputs)
+        if not next(calls):
+            experience.reshape(-1)[7] = np.inf
+        return boxes, experience
+
+    monkeypatch.setattr(owner, "_step", spoiled)
+    assert np.isfinite(numbers(backend, steps[:3])).all(1).tolist() == [False, True, True]
 
 
 def test_the_layouts_name_the_parts_in_the_order_that_they_are_packed():

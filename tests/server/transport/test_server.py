@@ -238,6 +238,26 @@ def test_a_failed_batch_fails_only_its_frames(serve, clip, monkeypatch, method):
     assert (served.metric("free_slots"), served.metric("frame_memory_bytes")) == (1020, 0)
 
 
+@pytest.mark.parametrize("where", ["server", "in process"])
+@pytest.mark.parametrize(("method", "value"), [("step", NAN), ("step", INF), ("start", NAN)])
+def test_a_number_that_is_not_finite_fails_its_frame_and_leaves_no_trace(
+    serve, clip, monkeypatch, where, method, value
+):
+    def spoiled(*given):
+        found = run(*given)
+        (found.nodes[0]["template"] if found.nodes else found.boxes).flat[-1] = value
+        return found
+
+    client = serve().client if where == "server" else gatrack.LocalClient(device="cpu")
+    spared, failing = (client.start_session(clip.jpegs[0], clip.ball[0]) for _ in "ab")
+    run, edits = getattr(OnnxBackend, method), [gatrack.SetTarget("b", clip.fish[9])]
+    with monkeypatch.context() as patch, pytest.raises(gatrack.InternalError, match="NaN"):
+        patch.setattr(OnnxBackend, method, spoiled)
+        failing.update(gatrack.Frame(clip.jpegs[9], edits=edits))
+    for jpeg in clip.jpegs[1:4]:
+        assert failing.update(jpeg).targets == spared.update(jpeg).targets
+
+
 def test_a_lost_device_stops_the_server(served, clip, monkeypatch):
     def lost(*_):
         raise DeviceLostError
