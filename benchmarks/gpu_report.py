@@ -3,17 +3,16 @@
 Each section is a process with a time limit, so a failure in one leaves the others' figures.
 """
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
-from statistics import fmean
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
+from types import SimpleNamespace
 
 import click
 
@@ -21,101 +20,107 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = [str(ROOT / name) for name in ("client", "model", "server", "cli")]
 sys.path[:0] = PACKAGES  # Nothing can be installed there.
 
+import gpu_backends  # noqa: E402
 import torch  # noqa: E402
-from plain import OneTarget, plain_core  # noqa: E402
 
-from gatrack import Box, Point, SetTarget  # noqa: E402
-from gatrack._settings import TrackingSettings  # noqa: E402
+from gatrack._private_server import PrivateServer  # noqa: E402
+from gatrack._settings import usable_cores  # noqa: E402
 from gatrack.geometry import FrameSize  # noqa: E402
-from gatrack_cli.commands.demo_clip import HEIGHT, WIDTH, generate_clip  # noqa: E402
-from gatrack_model.backends.backend import Backend, joined, parked, part  # noqa: E402
-from gatrack_model.catalog import ModelSource, find_model, new_tracker  # noqa: E402
-from gatrack_model.decoding import Picture  # noqa: E402
-from gatrack_model.tracking.frame_tracker import Step  # noqa: E402
+from gatrack_cli.commands.bench import footage, report  # noqa: E402
+from gatrack_cli.commands.bench.load import Endpoint, Load  # noqa: E402
+from gatrack_cli.commands.bench.trial import Figures, run_trial  # noqa: E402
 
-SIZE = FrameSize(WIDTH, HEIGHT)
-MIN_IOU = 0.98
-
-
-def prepared(source: ModelSource, batch: int, **settings) -> tuple[Backend, Step]:
-    """Every slot holds the demo's ball or fish, and has a step to one of the next frames."""
-    sizes = {"max_targets": batch, "max_batch": batch, "session_memory_mb": 100 * batch}
-    backend = source.open(TrackingSettings(threads=4, **sizes, **settings), owns_process=True)
-    (first, boxes), *later = generate_clip(5)
-    tracker = new_tracker(backend.model, SIZE, False, len(boxes))
-    plan = tracker.edit([SetTarget(name, Box(*box)) for name, box in boxes.items()])
-    job = tracker.track(plan, Picture(SIZE, first).cut, {})
-    try:
-        job.send(backend.run(next(job)))
-    except StopIteration as end:
-        tracker.commit(update := end.value)
-    steps = []
-    for pair in range(batch // 2):
-        slots, frame = {"ball": 2 * pair, "fish": 2 * pair + 1}, later[pair % len(later)][0]
-        backend.write(slots, parked(update.marked))
-        steps.append(next(tracker.track(tracker.edit(()), Picture(SIZE, frame).cut, slots)))
-    return backend, joined(steps)
+FIGURES = "figures: "
+GOALS = {
+    "fast": ("The `fast` backend, updates/s", ">=", 50_000),
+    "gain": ("The same, as a multiple of the plain loop", ">=", 100),
+    "crowded": ("The service, 720p with 8 targets, updates/s", ">=", 30_000),
+    "p99": ("Its p99 at 70% of that, ms", "<", 50),
+    "single": ("The service, one target a frame, frames/s", ">=", 5000),
+    "latency": ("One 720p stream, median ms", "<", 5),
+    "accurate": ("`accurate`, updates/s", ">=", 1500),
+    "fast_iou": ("`fast` against the CPU from equal states, IoU", ">=", 0.98),
+    "accurate_iou": ("The same for `accurate`; it takes `--sam`", ">=", 0.98),
+    "sequences": ("Whole sequences' gap to the CPU, in intervals; it takes `--dev`", "<", 1),
+    "start": ("The server's start, s", "<", 30),
+}
 
 
-def boxes_of(backend: Backend, step: Step) -> list[Box]:
-    rows = backend.step(step).boxes.tolist()
-    return [Box.from_center(Point(x, y), width, height) for x, y, width, height, _ in rows]
+def tests(_options) -> dict[str, float]:
+    import pytest
+
+    names = (
+        "model/backends",
+        "model/networks/test_accurate_parts.py",
+        "server/engine/test_on_gpu.py",
+    )
+    sys.exit(pytest.main(["-q", *(str(ROOT / "tests" / name) for name in names)]))
 
 
-def per_second(work: Callable[[], object]) -> float:
-    """`work` must wait for the device."""
-    work()
-    began, rounds = time.perf_counter(), 0
-    while (taken := time.perf_counter() - began) < 2:
-        work()
-        rounds += 1
-    return rounds / taken
+def service(options) -> dict[str, float]:
+    """With the default number of workers, whose figures count, and then with another."""
+    figures = {}
+    for workers in options.workers, None:
+        began = time.perf_counter()
+        with PrivateServer(device=options.device, workers=workers, log_level="info") as server:
+            figures["start"] = time.perf_counter() - began
+            print(f"workers: {workers or 'the default'}; started in {figures['start']:.1f} s")
+            print(report.HEADER)
+
+            def trial(sessions: int, targets: int, rate: float | None = None) -> Figures:
+                clip = footage.generate(FrameSize(1280, 720), targets)
+                endpoint = Endpoint(server.address, server.metrics_url)
+                found = run_trial(Load(clip, sessions, rate, options.seconds), [endpoint])
+                print(report.table_row(found))
+                return found
+
+            crowded = trial(sessions := options.batch // 2, 8)
+            figures["crowded"] = crowded.updates_per_s
+            figures["single"] = trial(options.batch, 1).frames_per_s
+            if workers is None:
+                figures["p99"] = trial(sessions, 8, 0.7 * crowded.frames_per_s / sessions).p99_ms
+                figures["latency"] = trial(1, 1, 30).p50_ms
+    return figures
 
 
-def engine(name: str, device: torch.device, batch: int, baseline: float | None = None) -> float:
-    """Prints a table, and returns the lowest IoU in it."""
-    overlaps = []
-    source = find_model(name)
-    expected = boxes_of(*prepared(source, batch, device="cpu", half_precision=False))
-    print("half   graphs  batch  IoU with the CPU  updates/s" + "  x plain" * bool(baseline))
-    for half, graphs in product((False, True), repeat=2):
-        options = {"device": str(device), "half_precision": half, "cuda_graphs": graphs}
-        backend, step = prepared(source, batch, **options)
-        pairs = zip(boxes_of(backend, step), expected, strict=True)
-        overlaps.append(overlap := fmean(a.iou(b) if b.area else not a.area for a, b in pairs))
-        for size in 1, len(step.slots):
-
-            def update(backend=backend, rows=part(step, slice(size))) -> None:  # noqa: B008
-                backend.step(rows)
-                backend.commit(rows.slots)
-
-            rate = size * per_second(update)
-            gain = f"  {rate / baseline:7.1f}" if baseline else ""
-            print(
-                f"{half!s:5}  {graphs!s:6}  {size:5}  {overlap:16.4f}  {rate:9.1f}{gain}",
-                flush=True,
+def sequences(options) -> dict[str, float]:
+    """`gatrack eval` on the CPU, and on the device with graphs in half precision."""
+    tuned = os.environ | {"GATRACK_HALF_PRECISION": "1", "GATRACK_CUDA_GRAPHS": "1"}
+    command = [sys.executable, "-m", "gatrack_cli", "eval", "--json", "--starts=3"]
+    runs = {
+        folder: [
+            subprocess.Popen(
+                [*command, folder, f"--device={device}"],
+                env=environment | {"TQDM_DISABLE": "1"},
+                stdout=subprocess.PIPE,
             )
-        backend.close()
-    return min(overlaps)
+            for device, environment in (("cpu", os.environ), (options.device, tuned))
+        ]
+        for folder in options.dev
+    }
+    gaps = []
+    for folder, pair in runs.items():
+        scores = [json.loads(run.communicate()[0]) for run in pair]
+        (ours, theirs), intervals = (
+            [s[f"success_{n}"] for s in scores] for n in ("auc", "interval")
+        )
+        interval = sum(each**2 for each in intervals) ** 0.5
+        print(f"{folder}: AUC {ours:.4f} on the CPU, {theirs:.4f} on the device, +- {interval:.4f}")
+        gaps.append(abs(ours - theirs) / interval)
+    return {"sequences": max(gaps)} if gaps else {}
 
 
-def fast(device: torch.device, batch: int, _sam: str | None) -> bool:
-    plain = OneTarget(plain_core(device))
-    [(frame, boxes)] = generate_clip(1)
-    plain.init(frame, boxes["ball"])
-    baseline = per_second(lambda: plain.update(frame))
-    print(f"plain baseline: {baseline:.1f} updates/s, with cropping; the engine's crops are ready")
-    return engine("fast", device, batch, baseline) >= MIN_IOU
-
-
-def accurate(device: torch.device, batch: int, sam: str | None) -> bool:
-    from transformers import Sam2VideoConfig, Sam2VideoModel
-
-    with TemporaryDirectory() as folder:
-        if sam is None:
-            print("RANDOM WEIGHTS of the tiny size: the speed counts, but the IoU says little")
-            Sam2VideoModel(Sam2VideoConfig()).save_pretrained(folder)
-        return engine(sam or folder, device, max(batch // 4, 2)) >= MIN_IOU or sam is None
+# The limits, in seconds, add up to 585.
+SECTIONS = {
+    "fast": ("The backend of fast", 50, gpu_backends.fast),
+    "service": ("The service", 125, service),
+    "tests": ("Tests", 100, tests),
+    "accurate": ("The backend of accurate", 65, gpu_backends.accurate),
+    "published": ("The backends of SiamGAT and CGACD", 35, gpu_backends.published),
+    "decoding": ("Decoding 720p JPEGs, with 8 crops from each", 20, gpu_backends.decoding),
+    "sequences": ("Whole sequences", 90, sequences),
+    "compiled": ("The backend of fast, with torch.compile", 100, gpu_backends.compiled),
+}
 
 
 def run(command: list[str], environment: dict, limit_s: float) -> tuple[int | str, str]:
@@ -125,7 +130,7 @@ def run(command: list[str], environment: dict, limit_s: float) -> tuple[int | st
         try:
             status = child.wait(limit_s)
         except subprocess.TimeoutExpired:
-            status = f"over {limit_s} s"
+            status = f"over {limit_s:.0f} s"
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
@@ -133,68 +138,57 @@ def run(command: list[str], environment: dict, limit_s: float) -> tuple[int | st
         return status, log.read()[-8000:]
 
 
-SECTIONS = {"fast": fast, "accurate": accurate}
+def summary(figures: dict[str, float]) -> str:
+    rows = ["| Case | Goal on an H100 | Measured | Met |", "|---|---|---|---|"]
+    for name, (title, relation, goal) in GOALS.items():
+        outcome = "not measured | "
+        if (value := figures.get(name)) is not None:
+            is_met = value < goal if relation == "<" else value >= goal
+            outcome = f"{value:,.{0 if value > 100 else 3}f} | {'yes' if is_met else 'NO'}"
+        rows.append(f"| {title} | {relation} {goal:,} | {outcome} |")
+    return "\n".join(rows)
 
 
-@click.command()
-@click.argument("report", type=click.File("w", lazy=False))
-@click.option("--device", default="cuda:0", show_default=True, help="cpu rehearses the command.")
-@click.option("--batch", type=click.IntRange(2), default=128, show_default=True)
-@click.option("--replicas", default=6, show_default=True)
+@click.command(context_settings={"show_default": True})
+@click.argument("output", type=click.File("w", lazy=False))
+@click.option("--device", default="cuda:0", help="cpu rehearses the command.")
+@click.option("--batch", type=click.IntRange(2), default=256, help="Also sets the sessions.")
+@click.option("--workers", default=max(usable_cores() - 2, 2), help="Tried beside the default.")
+@click.option("--seconds", default=4.0, help="For each load on the service.")
 @click.option("--sam", help="A folder with SAM 2.1's weights. Without it they are random.")
+@click.option("--dev", multiple=True, help="A folder of labelled sequences; repeat for more.")
+@click.option("--only", type=click.Choice(SECTIONS), multiple=True, help="Leave out the others.")
 @click.option("--section", type=click.Choice(SECTIONS), hidden=True)
-def main(
-    report, device: str, batch: int, replicas: int, sam: str | None, section: str | None
-) -> None:
+def main(output, only: tuple[str, ...], section: str | None, **given) -> None:
+    options = SimpleNamespace(**given)
     if section:
-        agrees = SECTIONS[section](torch.device(device), batch, sam)
-        sys.exit(0 if agrees else f"an IoU is below {MIN_IOU}")
-    on_gpu = device != "cpu"
+        print(FIGURES + json.dumps(SECTIONS[section][2](options)))
+        return
+    on_gpu = options.device != "cpu"
     if on_gpu and not torch.cuda.is_available():
         raise click.ClickException(f"PyTorch {torch.__version__} finds no CUDA GPU")
-    own = [
-        __file__,
-        "-",
-        f"--device={device}",
-        f"--batch={batch}",
-        *([f"--sam={sam}"] if sam else []),
-    ]
-    bench = ["-m", "gatrack_cli", "bench", f"--device={device}"]
-    names = (
-        "model/backends",
-        "model/networks/test_accurate_parts.py",
-        "server/engine/test_on_gpu.py",
-    )
-    tests = [str(ROOT / "tests" / name) for name in names]
-    crowd = [f"--replicas={replicas}", f"--sessions={batch},{3 * batch}"]
-    # The limits add up to 570 s.
-    commands = {
-        "Tests": (150, ["-m", "pytest", "-q", *tests]),
-        "The engine of fast": (90, [*own, "--section=fast"]),
-        "The engine of accurate": (170, [*own, "--section=accurate"]),
-        "One 480p stream, with graphs in half precision": (
-            50,
-            [*bench, "--size=854x480", "--sessions=1"],
-        ),
-        "Many 720p streams, with graphs in half precision": (110, [*bench, *crowd]),
-    }
-    tuned = {
-        "GATRACK_HALF_PRECISION": "1",
-        "GATRACK_CUDA_GRAPHS": "1",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    }
+    own = [sys.executable, "-u", __file__, "-", *(f"--dev={each}" for each in given.pop("dev"))]
+    own += [f"--{name}={value}" for name, value in given.items() if value is not None]
     path = os.pathsep.join([*PACKAGES, *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | tuned | {"PYTHONPATH": path}
-    name = torch.cuda.get_device_name(device) if on_gpu else "the CPU, as a rehearsal"
+    environment = os.environ | {"PYTHONPATH": path, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    name = torch.cuda.get_device_name(options.device) if on_gpu else "the CPU, as a rehearsal"
     print(
-        f"# gatrack on {name}\n\nPyTorch {torch.__version__}, {os.cpu_count()} cores", file=report
+        f"# gatrack on {name}\n\nPyTorch {torch.__version__}, {usable_cores()} cores", file=output
     )
-    failed = []
-    for title, (limit_s, arguments) in commands.items():
-        status, output = run([sys.executable, "-u", *arguments], environment, limit_s)
+    figures, failed = {}, []
+    deadline = time.monotonic() + sum(limit_s for _, limit_s, _ in SECTIONS.values())
+    chosen = [SECTIONS[key] + (key,) for key in only or SECTIONS]
+    while chosen:
+        title, _, _, key = chosen.pop(0)
+        # A section also gets the time that those before it have left over.
+        limit_s = deadline - time.monotonic() - sum(later[1] for later in chosen)
+        status, text = run([*own, f"--section={key}"], environment, limit_s)
+        text, _, found = text.partition(FIGURES)
+        figures |= json.loads(found.partition("\n")[0] or "{}")
         verdict = f" (FAILED: {status})" if status else ""
-        print(f"\n## {title}{verdict}\n\n```\n{output.strip()}\n```", file=report, flush=True)
+        print(f"\n## {title}{verdict}\n\n```\n{text.rstrip()}\n```", file=output, flush=True)
         failed += [title] if verdict else []
+    print(f"\n## Goals\n\n{summary(figures)}", file=output)
     if failed:
         raise click.ClickException(f"failed: {'; '.join(failed)}")
 

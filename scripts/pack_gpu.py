@@ -25,7 +25,7 @@ PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{n}_x86_64" for n in range(
 # A rehearsal borrows these, and what they need, in place of installing gigabytes again.
 BORROWED = ("torch", "torchvision")
 REHEARSAL = [
-    "benchmarks/gpu_report.py - --device cpu --batch 8 --replicas 2",
+    "benchmarks/gpu_report.py - --device cpu --batch 4 --seconds 1",
     f"-m gatrack_cli train {PACK}/data/recipe.toml --device cpu --until-step 3",
 ]
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)

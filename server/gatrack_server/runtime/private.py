@@ -18,13 +18,15 @@ from gatrack.errors import GatrackError
 async def _serve(flags: dict[str, Any]) -> None:
     for module in "pydantic_settings", "prometheus_client":
         require(module, "a local server", "server")
+    from gatrack_server.runtime.logs import configure_logging
     from gatrack_server.runtime.server import serve
     from gatrack_server.runtime.settings import private_settings
 
     closed: Future[Any] = Future()
     threading.Thread(target=lambda: closed.set_result(os.read(0, 1)), daemon=True).start()
+    configure_logging(settings := private_settings(**{"log_level": "warning"} | flags))
     await serve(
-        private_settings(**flags),
+        settings,
         asyncio.wrap_future(closed),
         lambda server: _report(address=server.address, metrics_url=server.metrics_url),
     )

@@ -38,6 +38,8 @@ _FROZEN_AFTER_S = 10
 _LONGEST_START_S = 60
 _RETRY_S = 1
 _COLLECTING_S = 2
+_PORT_CHECK_S = 3
+_SEND_TIMEOUT = struct.pack("ll", 5, 0)  # Seconds and microseconds.
 
 
 @dataclass(eq=False)
@@ -125,7 +127,7 @@ class Supervisor(Collector):
         for end, other in zip(ours, theirs, strict=True):
             other.close()
             # A frozen worker must not hold up the threads that write to it for good.
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 2, 0))
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
         control, device, desk = map(Link, ours)
         seat = Seat(self._device, self._memory.crops[index])
         control.serve(None)
@@ -202,7 +204,7 @@ class Supervisor(Collector):
         """Linux lets any program of the same user join a shared port. Another gatrack does not."""
         is_alone, port = True, self._settings.port
         while True:
-            await asyncio.sleep(4 * _BEAT_S)
+            await asyncio.sleep(_PORT_CHECK_S)
             was_alone, is_alone = is_alone, await asyncio.to_thread(listeners, port) <= self._count
             if was_alone and not is_alone:
                 logger.error(

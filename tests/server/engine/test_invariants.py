@@ -54,10 +54,10 @@ def test_2_a_bad_frame_is_answered_in_its_place_and_changes_nothing(served, clip
         assert boxes_of(answer)["a"] == pytest.approx(boxes_of(expected)["a"], abs=0.01)
 
 
-def test_2_a_live_stream_reports_its_drops_and_never_drops_an_edit(gate, served, clip, monkeypatch):
+def test_2_a_live_stream_reports_its_drops_and_never_drops_an_edit(gate, serve, clip, monkeypatch):
     from gatrack_server.transport.streams import LiveBacklog
 
-    read, put = [], LiveBacklog.put
+    served, read, put = serve(workers=1), [], LiveBacklog.put
     monkeypatch.setattr(
         LiveBacklog, "put", lambda self, f: read.append(f.message.id) or put(self, f)
     )
@@ -151,7 +151,7 @@ def test_4_a_client_that_never_reads_is_stalled_then_expired(serve, clip):
 
 
 def test_4_admission_counts_decoded_bytes_not_sent_bytes(serve, monkeypatch):
-    served = serve(frame_memory_mb=60, threads=4)
+    served = serve(frame_memory_mb=60, threads=4, workers=1)
     tiny_file = encode(np.zeros((3000, 3000), np.uint8), ".png")
     reserved, decode = [], engine.decode
 

@@ -211,7 +211,8 @@ def test_a_stream_that_breaks_the_protocol_is_told_how(served, clip):
         assert (status, words in details) == ("INVALID_ARGUMENT", True)
 
 
-def test_a_bug_in_one_frame_leaks_no_detail_and_spares_the_session(served, clip, monkeypatch):
+def test_a_bug_in_one_frame_leaks_no_detail_and_spares_the_session(serve, clip, monkeypatch):
+    served = serve(workers=1)
     stream = served.open(served.start_session(clip.jpegs[0], a=clip.ball[0]))
     with monkeypatch.context() as patch:
         patch.setattr(engine, "decode", lambda *_: {}["secret"])
