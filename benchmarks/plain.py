@@ -49,10 +49,10 @@ class OneTarget:
 
     def advance(self, frame, edits) -> dict:
         if self._session:
-            targets = self._core.advance(self._session, RawImage(frame, "BGR"), edits)
+            update = self._core.advance(self._session, RawImage(frame, "BGR"), edits)
         else:
-            self._session, targets = self._core.start(RawImage(frame, "BGR"), edits)
-        return {name: (target.box, target.score) for name, target in targets.items()}
+            self._session, update = self._core.start(RawImage(frame, "BGR"), edits)
+        return {name: (target.box, target.score) for name, target in update.results.items()}
 
     def close(self) -> None:
         if self._session:

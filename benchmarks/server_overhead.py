@@ -23,7 +23,7 @@ from gatrack_cli.commands.bench import footage, meters
 from gatrack_cli.commands.bench.load import WARM_UP_S, Endpoint, Load, apply
 from gatrack_model.backends.backend import Backend, parked
 from gatrack_model.catalog import ModelSource
-from gatrack_model.decoding import Picture
+from gatrack_model.decoding.images import Picture
 from gatrack_model.tracking.values import Found
 from gatrack_server.engine import engine
 from gatrack_server.runtime.server import run_server

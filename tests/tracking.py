@@ -9,7 +9,7 @@ from gatrack._settings import TrackingSettings
 from gatrack.geometry import FrameSize
 from gatrack_model.backends.backend import parked
 from gatrack_model.catalog import new_tracker
-from gatrack_model.decoding import Picture
+from gatrack_model.decoding.images import Picture
 from gatrack_model.formats.thresholds import SIAMGAT_PRESETS, AccurateThresholds, FastThresholds
 from gatrack_model.tracking.scenes import SIDE, Thumbnail
 from gatrack_model.tracking.values import Found, Model, Start
@@ -38,23 +38,23 @@ def raw(pixels):
 class Driven:
     """A tracker whose network is `answer`, which takes a request and gives its `Found`."""
 
-    def __init__(self, model, answer, size=SIZE):
-        self.tracker, self.answer = new_tracker(model, size, False, 256), answer
+    def __init__(self, model, answer, size=SIZE, max_targets=256, lifetimes=None):
+        self.tracker, self.answer = new_tracker(model, size, False, max_targets, lifetimes), answer
         self.requests, self.windows = [], []
 
-    def job(self, pixels=None, edits=()):
+    def job(self, pixels=None, edits=(), detections=None):
         def cut(windows):
             self.windows += [each for each in windows if not isinstance(each, Thumbnail)]
             if pixels is None:
                 return [np.zeros((SIDE, SIDE, 3), np.uint8)] * len(windows)
             return Picture(self.tracker.size, pixels).cut(windows)
 
-        plan = self.tracker.edit(edits)
+        plan = self.tracker.edit(edits, detections)
         return self.tracker.track(plan, cut, {name: int(name) for name in plan.ids})
 
-    def track(self, pixels=None, edits=()):
+    def track(self, pixels=None, edits=(), detections=None):
         """Commits it to the tracker alone. `requests` and `windows` are then this frame's."""
-        self.requests, self.windows, job = [], [], self.job(pixels, edits)
+        self.requests, self.windows, job = [], [], self.job(pixels, edits, detections)
         try:
             self.requests.append(next(job))
             while True:
@@ -62,6 +62,9 @@ class Driven:
         except StopIteration as end:
             self.tracker.commit(end.value)
             return end.value
+
+    def detect(self, *detections):
+        return self.track(None, (), detections)
 
     def mark(self, boxes, pixels=None):
         """Each target is named after its slot."""

@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from gatrack import Packet, VideoFormat
+
 _QUICK = {
     "libx264": {"preset": "veryfast"},
     "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none"},
@@ -48,6 +50,35 @@ def write_video(path, frames, codec="libx264", *, times_ms=None, options=None, *
             samples.sample_rate, samples.pts = 8000, 0
             container.mux(sound.encode(samples) + sound.encode())
     return path
+
+
+def encoded(frames, codec="h264", b_frames=0, tuning="", layout="yuv420p", **showing):
+    """Packets straight from an encoder, with a keyframe at every tenth picture."""
+    name = {"h264": "x264", "hevc": "x265"}[codec]
+    encoder = av.CodecContext.create(f"lib{name}", "w")
+    encoder.height, encoder.width = frames[0].shape[:2]
+    encoder.pix_fmt, encoder.time_base, encoder.thread_count = layout, Fraction(1, 25), 1
+    quiet = _QUICK[f"lib{name}"].get("x265-params", "")
+    groups = f"keyint=10:min-keyint=10:scenecut=0:b-adapt=0:bframes={b_frames}"
+    parameters = ":".join(filter(None, (groups, quiet, tuning)))
+    encoder.options = _QUICK[f"lib{name}"] | {f"{name}-params": parameters}
+    units = []
+    for index, frame in enumerate(frames):
+        image = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="bgr24")
+        image.pts = index
+        units += encoder.encode(image)
+    format = VideoFormat(codec, reorder_depth=min(b_frames, 2), **showing)
+    return [
+        Packet(bytes(unit), format, unit.is_keyframe, number, unit.pts, unit.pts / 25)
+        for number, unit in enumerate(units + encoder.encode())
+    ]
+
+
+def decoded(packets):
+    """Their stored pictures, in display order."""
+    decoder = av.CodecContext.create(packets[0].format.codec, "r")
+    units = [*(av.Packet(packet.data) for packet in packets), None]
+    return [frame.to_ndarray(format="bgr24") for unit in units for frame in decoder.decode(unit)]
 
 
 def as_hdr(frame, curve):

@@ -6,8 +6,9 @@ with gatrack.Client("localhost:50051") as client:
             print(result.frame_id, result.box, result.score, result.state)
 """
 
-from gatrack._frames import Frame, MoveTarget, Points, RemoveTarget, SetTarget
+from gatrack._frames import Detection, Frame, MoveTarget, Points, RemoveTarget, SetTarget
 from gatrack._local import LocalClient, LocalSession
+from gatrack._packets import Packet, VideoFormat
 from gatrack._private_server import local_server
 from gatrack._results import Limits, Result, ServerInfo, SessionInfo, State, Target
 from gatrack._session.async_client import AsyncClient, AsyncResults, AsyncSession
@@ -53,6 +54,7 @@ __all__ = [
     "Client",
     "ConfigurationError",
     "DeadlineExceededError",
+    "Detection",
     "Frame",
     "FrameDroppedError",
     "GatrackError",
@@ -65,6 +67,7 @@ __all__ = [
     "LocalClient",
     "LocalSession",
     "MoveTarget",
+    "Packet",
     "Point",
     "Points",
     "RemoveTarget",
@@ -90,6 +93,7 @@ __all__ = [
     "UnknownTargetError",
     "UnsupportedError",
     "VideoError",
+    "VideoFormat",
     "local_server",
     "open_video",
 ]

@@ -15,12 +15,22 @@ from importlib.util import find_spec
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from gatrack._frames import Frame, Image, RawImage, Targets
+from gatrack._frames import (
+    DEFAULT_FORGET_AFTER_FRAMES,
+    DEFAULT_MIN_START_SCORE,
+    Frame,
+    Image,
+    Lifetimes,
+    RawImage,
+    Targets,
+)
+from gatrack._packets import Units
 from gatrack._results import Result, ServerInfo
 from gatrack._session.feed import Outcome, Request, pending, unwrap
 from gatrack._session.marks import first_edits
 from gatrack._session.preparing import Prepared, Preparer
 from gatrack._session.reading import ReadingSession, Results
+from gatrack._session.reordering import Ordered, Picture, Sent
 from gatrack._session.shrinking import check_max_side
 from gatrack._settings import SERVER_ONLY, checked, from_environment
 from gatrack.errors import (
@@ -77,13 +87,17 @@ class LocalClient:
         *,
         live: bool = False,
         masks: bool = False,
+        forget_after_frames: int = DEFAULT_FORGET_AFTER_FRAMES,
+        min_start_score: float = DEFAULT_MIN_START_SCORE,
     ) -> LocalSession:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
-        preparer = Preparer(self.info().limits, self._max_side)
-        first = preparer.prepare(frame, first_edits(targets))
+        lifetimes = Lifetimes(forget_after_frames, min_start_score)
+        preparer = Preparer(self.info(), self._max_side)
+        first = preparer.prepare(preparer.reorderer.first(frame), first_edits(targets))
         try:
             with _as_gatrack_error():
-                return LocalSession(self, preparer, first, live, bool(masks))
+                frames = _Frames(self._core, preparer, first, live, bool(masks), lifetimes)
+                return LocalSession(self, preparer, frames)
         finally:
             if self._closed:  # Another thread has closed the client meanwhile.
                 self.close()
@@ -119,12 +133,9 @@ def _close_all() -> None:
 class LocalSession(ReadingSession):
     """One video's targets. It comes from `LocalClient.start_session`."""
 
-    def __init__(
-        self, client: LocalClient, preparer: Preparer, first: Prepared, live: bool, masks: bool
-    ) -> None:
-        self._client, self._preparer = client, preparer
-        self._frames = _Frames(client._core, preparer, first, live, masks)
-        super().__init__(secrets.token_hex(16), self._frames, self._wait)
+    def __init__(self, client: LocalClient, preparer: Preparer, frames: _Frames) -> None:
+        self._client, self._preparer, self._frames = client, preparer, frames
+        super().__init__(secrets.token_hex(16), frames, preparer.reorderer, self._wait)
         self.first_result = self._frames.first_result
         client._sessions.add(self)
         weakref.finalize(self, self._frames.stop_thread).atexit = False
@@ -138,12 +149,12 @@ class LocalSession(ReadingSession):
         self._frames.start_thread()
         return super().track(frames)
 
-    def _request(self, frame: Frame | Image) -> Request:
+    def _request(self, frame: Ordered) -> Request:
         prepared = self._preparer.prepare(frame)
         if isinstance(image := prepared.image, RawImage):
             # It is tracked later, and a source may read its next frame into the same array.
             prepared = prepared._replace(image=image._replace(pixels=image.pixels.copy()))
-        return Request(prepared.id, bool(prepared.edits), prepared)
+        return Request(prepared.id, prepared.is_droppable, prepared)
 
     def _wait(self, answer: Future[Outcome]) -> Outcome:
         """As a method, it makes the results of `track` keep their session alive."""
@@ -158,13 +169,21 @@ class _Frames:
     """Gives each of a session's frames its answer, in the order that they came."""
 
     def __init__(
-        self, core: InProcess, preparer: Preparer, first: Prepared, live: bool, masks: bool
+        self,
+        core: InProcess,
+        preparer: Preparer,
+        first: Prepared,
+        live: bool,
+        masks: bool,
+        lifetimes: Lifetimes,
     ) -> None:
         self.live = live
         self.failure: GatrackError | None = None
         self._core, self._restore = core, preparer.restore
-        self._tracked, targets = core.start(first.image, first.edits, masks)
-        self.first_result = self._restore(Result(first.id, first.timestamp, targets))
+        image = _to_decode(first, Sent())
+        self._tracked, update = core.start(image, first.edits, first.detections, masks, lifetimes)
+        self.first_result = self._restore(update.result(first.id, first.timestamp))
+        self._sent = Sent()
         self._turn = threading.Lock()
         # A finalizer may submit frames from inside any allocation, which an executor cannot bear.
         self._queueing = threading.RLock()
@@ -214,12 +233,17 @@ class _Frames:
                 return self.failure
             try:
                 with _as_gatrack_error():
-                    targets = self._core.advance(self._tracked, frame.image, frame.edits)
+                    image = _to_decode(frame, self._sent)
+                    update = self._core.advance(self._tracked, image, frame.edits, frame.detections)
             except GatrackError as error:
                 named = type(error)(f"frame {frame.id}: {error}")
                 named.__cause__ = error.__cause__
                 return named
-        return self._restore(Result(frame.id, frame.timestamp, targets))
+        return self._restore(update.result(frame.id, frame.timestamp))
+
+
+def _to_decode(frame: Prepared, sent: Sent) -> bytes | RawImage | Units:
+    return sent.units_for(frame.image) if isinstance(frame.image, Picture) else frame.image
 
 
 @contextmanager

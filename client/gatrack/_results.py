@@ -30,6 +30,8 @@ class Target:
     """Pixels a frame, to the right and down, averaged over the last few frames."""
     expected_box: Box | None = None
     """For the first 30 frames of a loss, where that velocity would have taken it."""
+    label: str = ""
+    """That of the detection which started it."""
 
     @property
     def mask(self) -> Mask | None:
@@ -46,6 +48,12 @@ class Result:
     targets: Mapping[str, Target]
     dropped: tuple[int, ...] = ()
     """In a live session's `track`, the ids of the frames skipped since the previous result."""
+    started: tuple[str, ...] = ()
+    """The targets that this frame's detections started."""
+    ended: tuple[str, ...] = ()
+    """Targets that detections once started, and that are gone from this frame on."""
+    unstarted: int = 0
+    """How many detections started no target, since the session or the server had no room."""
 
     @property
     def box(self) -> Box | None:
@@ -99,6 +107,8 @@ class ServerInfo:
     masks: bool
     point_starts: bool
     limits: Limits
+    packets: bool = False
+    detections: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from gatrack.errors import ConfigurationError
 SERVER_ONLY = frozenset(
     """host port metrics_port workers store snapshot_interval_s tokens tokens_file tls_cert tls_key
     tls_client_ca allow_unauthenticated max_sessions_per_token max_load max_message_mb
+    decoder_memory_mb
     frame_memory_mb idle_timeout_s stop_grace_s drain_delay_s log_format log_level""".split()  # noqa: SIM905
 )
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import gatrack
 from gatrack._extras import require
+from gatrack._frames import Lifetimes
 from gatrack._settings import TrackingSettings
 from gatrack.errors import ConfigurationError
 from gatrack.geometry import FrameSize
@@ -26,9 +27,10 @@ from gatrack_model.formats.model_file import (
     read_model_file,
 )
 from gatrack_model.formats.thresholds import AccurateThresholds, default_thresholds
-from gatrack_model.tracking.accurate import AccurateTracker
+from gatrack_model.tracking.accurate import AccurateSearcher
 from gatrack_model.tracking.frame_tracker import FrameTracker
-from gatrack_model.tracking.published import PublishedTracker
+from gatrack_model.tracking.published import PublishedSearcher
+from gatrack_model.tracking.searcher import Searcher
 from gatrack_model.tracking.values import Model
 
 ACCURATE_MODEL = "accurate"
@@ -92,12 +94,16 @@ def describe(
         masks=model.masks,
         point_starts=model.masks,
         limits=limits,
+        packets=True,
+        detections=model.reports_loss,
     )
 
 
-def new_tracker(model: Model, size: FrameSize, masks: bool, max_targets: int) -> FrameTracker:
-    kind = {"fast": FrameTracker, "accurate": AccurateTracker}.get(model.family, PublishedTracker)
-    return kind(model, size, masks, max_targets)
+def new_tracker(
+    model: Model, size: FrameSize, masks: bool, max_targets: int, lives: Lifetimes | None = None
+) -> FrameTracker:
+    kind = {"fast": Searcher, "accurate": AccurateSearcher}.get(model.family, PublishedSearcher)
+    return FrameTracker(kind(model, size, masks), max_targets, lives or Lifetimes())
 
 
 def find_model(name: str, preset: str | None = None) -> ModelSource:

@@ -6,14 +6,16 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gatrack import Target
-from gatrack._frames import Edit, RawImage
+from gatrack._frames import Detection, Edit, Lifetimes, RawImage
+from gatrack._packets import Units
 from gatrack._settings import TrackingSettings
 from gatrack.errors import ServerFullError
 from gatrack_model.backends.backend import Backend, Slots, finite, joined, part
 from gatrack_model.backends.devices import check_device
 from gatrack_model.catalog import describe, find_model, new_tracker
-from gatrack_model.decoding import Picture, decode
+from gatrack_model.decoding.images import Picture, decode
+from gatrack_model.decoding.planes import Planes
+from gatrack_model.decoding.video import VideoDecoder
 from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.values import Found, Plan, Start, Step, Update
 
@@ -24,6 +26,7 @@ class Tracked:
 
     tracker: FrameTracker
     slots: Slots
+    decoder: VideoDecoder
 
 
 class InProcess:
@@ -37,15 +40,26 @@ class InProcess:
         self._turn = threading.Lock()
 
     def start(
-        self, image: bytes | RawImage, edits: Sequence[Edit], masks: bool = False
-    ) -> tuple[Tracked, dict[str, Target]]:
+        self,
+        image: bytes | RawImage | Units,
+        edits: Sequence[Edit],
+        detections: Sequence[Detection] | None = None,
+        masks: bool = False,
+        lifetimes: Lifetimes | None = None,
+    ) -> tuple[Tracked, Update]:
         limits = self.info.limits
-        picture = decode(image, limits.max_frame_pixels)
+        decoder = VideoDecoder(limits.max_frame_pixels)
+        picture: Picture | Planes
+        if isinstance(image, Units):
+            picture = decoder.picture(image, None, decoder.check(image))
+        else:
+            picture = decode(image, limits.max_frame_pixels)
         most = limits.max_targets_per_session
-        session = Tracked(
-            new_tracker(self.backend.model, picture.size, masks, most), Slots(self.backend)
+        tracker = new_tracker(self.backend.model, picture.size, masks, most, lifetimes)
+        session, plan = (
+            Tracked(tracker, Slots(self.backend), decoder),
+            tracker.edit(edits, detections),
         )
-        plan = session.tracker.edit(edits)
         with self._turn:
             if len(self._sessions) >= limits.max_sessions:
                 raise ServerFullError(
@@ -59,11 +73,18 @@ class InProcess:
             raise
 
     def advance(
-        self, session: Tracked, image: bytes | RawImage, edits: Sequence[Edit] = ()
-    ) -> dict[str, Target]:
+        self,
+        session: Tracked,
+        image: bytes | RawImage | Units,
+        edits: Sequence[Edit] = (),
+        detections: Sequence[Detection] | None = None,
+    ) -> Update:
         """Apply a frame to the session, or raise and leave it as it was."""
-        tracker = session.tracker
-        plan = tracker.edit(edits)
+        tracker, decoder = session.tracker, session.decoder
+        if isinstance(image, Units):  # Later pictures need these packets, even if an edit is bad.
+            planes = decoder.picture(image, tracker.size, decoder.check(image))
+            return self._track(session, tracker.edit(edits, detections), planes)
+        plan = tracker.edit(edits, detections)
         reduction = tracker.reduction(plan) if isinstance(image, bytes) else 1
         picture = decode(image, self.info.limits.max_frame_pixels, tracker.size, reduction)
         return self._track(session, plan, picture)
@@ -76,8 +97,9 @@ class InProcess:
     def close(self) -> None:
         self.backend.close()
 
-    def _track(self, session: Tracked, plan: Plan, picture: Picture) -> dict[str, Target]:
-        self.backend.pool.check(len(plan.ids) - len(session.tracker.ids))
+    def _track(self, session: Tracked, plan: Plan, picture: Picture | Planes) -> Update:
+        self.backend.pool.check(growth := len(plan.ids) - len(session.tracker.ids))
+        plan = plan.with_room(self.backend.pool.free - growth)
         job = session.tracker.track(plan, picture.cut, session.slots.by_target)
         try:
             request = next(job)
@@ -88,7 +110,7 @@ class InProcess:
         with self._turn:
             session.slots.commit(update)
             session.tracker.commit(update)
-        return update.results
+        return update
 
     def _run(self, request: Start | Step) -> Found:
         """Several crops are spread over the lanes, of which this thread is one."""

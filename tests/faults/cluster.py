@@ -14,7 +14,8 @@ from harness import GATRACK, eventually, scrape
 from tools import Proxy, Valkey, free_port
 
 SLOTS, SESSIONS, MAX_MESSAGE_MB = 64, 48, 4
-GAUGES = "sessions", "streams", "targets", "queue_depth", "frame_memory_bytes", "unsaved_seconds"
+GAUGES = "sessions", "streams", "targets", "queue_depth", "unsaved_seconds"
+GAUGES += "frame_memory_bytes", "decoder_memory_bytes"
 
 
 def own_memory_mb(pid=None):

@@ -13,12 +13,21 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from gatrack._frames import Frame, Image, Targets
+from gatrack._frames import (
+    DEFAULT_FORGET_AFTER_FRAMES,
+    DEFAULT_MIN_START_SCORE,
+    Frame,
+    Image,
+    Lifetimes,
+    Targets,
+)
+from gatrack._packets import Packet
 from gatrack._results import Result, ServerInfo, SessionInfo
 from gatrack._session import connection as _connection
 from gatrack._session.connection import Connection, Tls
 from gatrack._session.encoding import Encoder
 from gatrack._session.feed import Feed, Request, Wait, or_error, unwrap
+from gatrack._session.reordering import Ordered, Picture
 from gatrack.errors import GatrackError, InternalError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.results import to_result, to_server_info, to_session_info
@@ -81,16 +90,19 @@ class AsyncClient:
         *,
         live: bool = False,
         masks: bool = False,
+        forget_after_frames: int = DEFAULT_FORGET_AFTER_FRAMES,
+        min_start_score: float = DEFAULT_MIN_START_SCORE,
     ) -> AsyncSession:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
-        encoder = self._connection.encoder((await self._info(starting=True)).limits)
-        request = await asyncio.to_thread(encoder.start, frame, targets, masks)
+        lifetimes = Lifetimes(forget_after_frames, min_start_score)
+        encoder = self._connection.encoder(await self._info(starting=True))
+        request = await asyncio.to_thread(encoder.start, frame, targets, masks, lifetimes)
         started = await self._call("StartSession", request)
         return await AsyncSession(self, started.session_id, encoder, live)._opened(is_new=True)
 
     async def attach(self, session_id: str, *, live: bool = False) -> AsyncSession:
         """Take a session over. Its `first_result` is that of the last frame that it applied."""
-        encoder = self._connection.encoder((await self.info()).limits)
+        encoder = self._connection.encoder(await self.info())
         return await AsyncSession(self, session_id, encoder, live)._opened(is_new=False)
 
     async def get_session(self, session_id: str) -> SessionInfo:
@@ -186,12 +198,13 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _encode(self, frame: Frame | Image) -> Request | GatrackError:
-        image = frame.image if isinstance(frame, Frame) else frame
-        has_edits = isinstance(frame, Frame) and frame.edits != ()
+    async def _encode(self, frame: Ordered) -> Request | GatrackError:
+        given = frame.given if isinstance(frame, Picture) else frame
+        whole = given if isinstance(given, Frame) else Frame(given)
+        is_bare = whole.edits == () and whole.detections is None and not self._encoder.shrinker
         async with self._in_order:
             # Passing bytes on is less work than waking a thread.
-            if isinstance(image, bytes) and not (has_edits or self._encoder.shrinker):
+            if is_bare and isinstance(whole.image, bytes | Packet):
                 return or_error(self._encoder.track, frame)
             return await asyncio.to_thread(or_error, self._encoder.track, frame)
 
@@ -239,14 +252,24 @@ class AsyncSession:
     async def _feed(
         self, frames: AsyncIterable[Frame | Image], feed: Feed, ending: list[asyncio.Task[None]]
     ) -> None:
+        async def put(frames: list[Ordered]) -> None:
+            for frame in frames:
+                feed.put(frame, await self._encode(frame))
+
         try:
             await asyncio.gather(*ending)  # They may be in the middle of a read from this source.
-            async for frame in frames:
-                feed.put(frame, await self._encode(frame))
-                while change := feed.wait_for_room():
-                    await asyncio.wrap_future(change)
-                if not feed.wanted:
-                    return feed.interrupt()
+            try:
+                async for frame in frames:
+                    await put(self._encoder.reorderer.push(frame))
+                    while change := feed.wait_for_room():
+                        await asyncio.wrap_future(change)
+                    if not feed.wanted:
+                        break
+                else:
+                    return
+            finally:
+                await put(self._encoder.reorderer.flush())
+            feed.interrupt()
         except Exception as error:
             feed.finish(error)
         finally:

@@ -12,13 +12,21 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from gatrack._frames import Frame, Image, Targets
+from gatrack._frames import (
+    DEFAULT_FORGET_AFTER_FRAMES,
+    DEFAULT_MIN_START_SCORE,
+    Frame,
+    Image,
+    Lifetimes,
+    Targets,
+)
 from gatrack._results import Result, ServerInfo, SessionInfo
 from gatrack._session import connection as _connection
 from gatrack._session.connection import Connection, Tls
 from gatrack._session.encoding import Encoder
 from gatrack._session.feed import Request, or_error, unwrap
 from gatrack._session.reading import ReadingSession
+from gatrack._session.reordering import Ordered
 from gatrack.errors import GatrackError, InternalError, ServerUnavailableError
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.results import to_result, to_server_info, to_session_info
@@ -75,15 +83,20 @@ class Client:
         *,
         live: bool = False,
         masks: bool = False,
+        forget_after_frames: int = DEFAULT_FORGET_AFTER_FRAMES,
+        min_start_score: float = DEFAULT_MIN_START_SCORE,
     ) -> Session:
         """Mark targets in `frame`. A `live` session skips frames to stay current."""
-        encoder = self._connection.encoder(self._info(starting=True).limits)
-        started = self._call(self._stub.StartSession, encoder.start(frame, targets, masks))
+        lifetimes = Lifetimes(forget_after_frames, min_start_score)
+        encoder = self._connection.encoder(self._info(starting=True))
+        started = self._call(
+            self._stub.StartSession, encoder.start(frame, targets, masks, lifetimes)
+        )
         return Session(self, started.session_id, encoder, live)._opened(is_new=True)
 
     def attach(self, session_id: str, *, live: bool = False) -> Session:
         """Take a session over. Its `first_result` is that of the last frame that it applied."""
-        encoder = self._connection.encoder(self.info().limits)
+        encoder = self._connection.encoder(self.info())
         return Session(self, session_id, encoder, live)._opened(is_new=False)
 
     def get_session(self, session_id: str) -> SessionInfo:
@@ -127,7 +140,9 @@ class Session(ReadingSession):
         self._client = client
         self._encoder = encoder
         self._conversation = client._connection.conversation(session_id, live, encoder)
-        super().__init__(session_id, self._conversation, partial(_wait, client._connection))
+        super().__init__(
+            session_id, self._conversation, encoder.reorderer, partial(_wait, client._connection)
+        )
         self._connect()
         client._sessions.add(self)
         threading.Thread(target=self._receive, name="gatrack-answers", daemon=True).start()
@@ -145,7 +160,7 @@ class Session(ReadingSession):
         finally:
             self.close()
 
-    def _request(self, frame: Frame | Image) -> Request:
+    def _request(self, frame: Ordered) -> Request:
         return self._encoder.track(frame)
 
     def _end(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import grpc
 
-from gatrack._results import Limits
+from gatrack._results import ServerInfo
 from gatrack._session.conversation import Conversation, pause_s
 from gatrack._session.encoding import Encoder
 from gatrack._session.shrinking import check_max_side
@@ -110,8 +110,8 @@ class Connection:
             ("grpc.http2.max_pings_without_data", 0),
         ]
 
-    def encoder(self, limits: Limits) -> Encoder:
-        return Encoder(limits, self.jpeg_quality, self.max_side)
+    def encoder(self, info: ServerInfo) -> Encoder:
+        return Encoder(info, self.jpeg_quality, self.max_side)
 
     def conversation(self, session_id: str, live: bool, encoder: Encoder) -> Conversation:
         if not isinstance(session_id, str):

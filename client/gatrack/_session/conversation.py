@@ -14,7 +14,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from gatrack._results import Result
+from gatrack._session.encoding import fill_packets
 from gatrack._session.feed import Outcome, Request, pending
+from gatrack._session.reordering import Sent
 from gatrack.errors import (
     DeadlineExceededError,
     FrameDroppedError,
@@ -50,26 +52,30 @@ class _Replay:
         """A server that has not got this far cannot be brought up to date."""
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._frames: deque[tuple[pb.TrackRequest, int]] = deque()
+        self._frames: deque[tuple[Request, int]] = deque()
 
-    def add(self, request: pb.TrackRequest, durable: int) -> None:
-        size = request.ByteSize() if request.frame.sequence > durable else 0
+    def add(self, request: Request, durable: int) -> None:
+        size = 0
+        if _sequence(request) > durable:
+            size = request.payload.ByteSize() + (
+                len(p.packet.data) if (p := request.picture) else 0
+            )
         self._frames.append((request, size))
         self._bytes += size
 
     def trim(self, durable: int) -> None:
         frames = self._frames
-        while frames and (frames[0][0].frame.sequence <= durable or self._bytes > self._max_bytes):
+        while frames and (_sequence(frames[0][0]) <= durable or self._bytes > self._max_bytes):
             request, size = frames.popleft()
-            self.forgotten, self._bytes = request.frame.sequence, self._bytes - size
+            self.forgotten, self._bytes = _sequence(request), self._bytes - size
 
-    def after(self, sequence: int) -> list[pb.TrackRequest]:
-        return [request for request, _ in self._frames if request.frame.sequence > sequence]
+    def after(self, sequence: int) -> list[Request]:
+        return [request for request, _ in self._frames if _sequence(request) > sequence]
 
 
 @dataclass
 class _Unanswered:
-    request: pb.TrackRequest
+    request: Request
     answer: Future[Outcome]
 
 
@@ -97,6 +103,7 @@ class Conversation:
         # A finalizer may submit frames from inside any allocation on this thread.
         self._lock = threading.RLock()
         self._send: Send = lambda _: None
+        self._sent = Sent()
         self._is_open = self._stored = self._leaving = self._closed = False
         self._unanswered: deque[_Unanswered] = deque()
         self._replay = _Replay(replay_bytes)
@@ -107,7 +114,7 @@ class Conversation:
     def connect(self, send: Send) -> None:
         """Begin a stream. Frames follow once the server has said where it stands."""
         with self._lock:
-            self._send = send
+            self._send, self._sent = send, Sent()
             self._opening.attempt += 1
             send(None if self.failure else pb.TrackRequest(open=self._opening))
 
@@ -126,9 +133,9 @@ class Conversation:
                 request: pb.TrackRequest = given.payload
                 self._numbered += 1
                 request.frame.sequence, request.frame.acknowledged = self._numbered, self._answered
-                self._unanswered.append(_Unanswered(request, answer))
+                self._unanswered.append(_Unanswered(given, answer))
                 if self._is_open:
-                    self._send(request)
+                    self._send_frame(given)
         return answer
 
     def receive(self, response: pb.TrackResponse) -> None:
@@ -219,33 +226,42 @@ class Conversation:
             behind = self._replay.forgotten - reached
             return self._lose(f"its last snapshot is {behind} frames older than the frames kept")
         missed = {answer.sequence: answer for answer in response.unacknowledged}
-        while (
-            self._unanswered and (number := self._unanswered[0].request.frame.sequence) <= reached
-        ):
+        while self._unanswered and (number := _sequence(self._unanswered[0].request)) <= reached:
             if number not in missed:
                 return self._lose("the server no longer has the answer to a frame that it applied")
             self._deliver(missed[number])
         replayed = self._replay.after(reached)
         self._hidden_answers = len(replayed)
         for request in replayed + [each.request for each in self._unanswered]:
-            self._send(request)
+            self._send_frame(request)
         self._is_open = True
         if self._leaving:
             self._send(None)
         elif not (replayed or self._unanswered):
             self._broken = None
 
+    def _send_frame(self, request: Request) -> None:
+        message: pb.TrackRequest = request.payload
+        if request.picture:
+            message = pb.TrackRequest(frame=message.frame)  # A later stream needs other packets.
+            fill_packets(message.frame.packets, self._sent.units_for(request.picture))
+        self._send(message)
+
     def _deliver(self, answer: pb.FrameAnswer) -> None:
         frame = self._unanswered.popleft()
-        self._answered, self._broken = frame.request.frame.sequence, None
-        # A live session would rather skip ahead than catch up, but its edits must hold.
-        if answer.HasField("result") and (frame.request.frame.edits or not self.live):
+        self._answered, self._broken = _sequence(frame.request), None
+        # A live session would rather skip ahead than catch up, but its changes must hold.
+        if answer.HasField("result") and not (self.live and frame.request.is_droppable):
             self._replay.add(frame.request, self._durable)
         outcome = _outcome(answer)
         frame.answer.set_result(self._restore(outcome) if isinstance(outcome, Result) else outcome)
 
     def _lose(self, cause: str) -> None:
         self.fail(SessionLostError(f"the session cannot be resumed without a gap: {cause}"))
+
+
+def _sequence(request: Request) -> int:
+    return int(request.payload.frame.sequence)
 
 
 def _detached() -> SessionClosedError:

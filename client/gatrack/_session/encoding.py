@@ -1,16 +1,29 @@
 """Turning a session's frames into the contract's messages."""
 
 import secrets
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import simplejpeg
 
-from gatrack._frames import Edit, Frame, Image, MoveTarget, Numbers, Points, RemoveTarget, Targets
-from gatrack._results import Limits
+from gatrack._frames import (
+    Edit,
+    Frame,
+    Image,
+    Lifetimes,
+    MoveTarget,
+    Numbers,
+    Points,
+    RemoveTarget,
+    Targets,
+)
+from gatrack._packets import Units
+from gatrack._results import ServerInfo
 from gatrack._session.feed import Request
 from gatrack._session.marks import first_edits
 from gatrack._session.preparing import Prepared, Preparer
-from gatrack.geometry import Box
+from gatrack._session.reordering import Ordered, Picture, Sent
 from gatrack.masks import RunLengths
 from gatrack.v1 import tracker_pb2 as pb
 
@@ -22,22 +35,31 @@ class Encoder(Preparer):
     """It applies the limit on size too, because gRPC ends a whole stream over one large message."""
 
     def __init__(
-        self, limits: Limits, jpeg_quality: int | None, max_side: int | None = None
+        self, info: ServerInfo, jpeg_quality: int | None, max_side: int | None = None
     ) -> None:
-        super().__init__(limits, max_side)
+        super().__init__(info, max_side)
         self._jpeg_quality = jpeg_quality
 
-    def start(self, frame: Frame | Image, targets: Targets, masks: bool) -> pb.StartSessionRequest:
-        request = pb.StartSessionRequest(masks=bool(masks), request_key=secrets.token_hex(16))
-        self._fill(request.frame, self.prepare(frame, first_edits(targets)))
+    def start(
+        self, frame: Frame | Image, targets: Targets, masks: bool, lifetimes: Lifetimes
+    ) -> pb.StartSessionRequest:
+        request = pb.StartSessionRequest(
+            masks=bool(masks), request_key=secrets.token_hex(16), **asdict(lifetimes)
+        )
+        prepared = self.prepare(self.reorderer.first(frame), first_edits(targets))
+        self._fill(request.frame, prepared)
+        if isinstance(prepared.image, Picture):
+            fill_packets(request.frame.packets, Sent().units_for(prepared.image))
         self._check_bytes(request.ByteSize())
         return request
 
-    def track(self, frame: Frame | Image) -> Request:
+    def track(self, frame: Ordered) -> Request:
+        """Packets are filled in as the request is sent, since each stream has its own decoder."""
         request, prepared = pb.TrackRequest(), self.prepare(frame)
         self._fill(request.frame, prepared)
         self._check_bytes(request.ByteSize() + _SEQUENCE_BYTES)
-        return Request(prepared.id, bool(prepared.edits), request)
+        picture = prepared.image if isinstance(prepared.image, Picture) else None
+        return Request(prepared.id, prepared.is_droppable, request, picture)
 
     def follow(self, session: pb.SessionInfo) -> None:
         """Go on from the session's last frame."""
@@ -50,6 +72,13 @@ class Encoder(Preparer):
         if frame.timestamp is not None:
             message.timestamp = frame.timestamp
         message.edits.extend(map(_edit, frame.edits))
+        if frame.detections is not None:
+            message.detections.SetInParent()
+            for each in frame.detections:
+                box = _box(each.box)
+                message.detections.detections.add(box=box, score=each.score, label=each.label)
+        if isinstance(frame.image, Picture):
+            return
         if isinstance(frame.image, bytes):
             message.encoded = frame.image
             return
@@ -62,6 +91,18 @@ class Encoder(Preparer):
             message.encoded = simplejpeg.encode_jpeg(
                 np.ascontiguousarray(pixels), self._jpeg_quality, order, colorsubsampling="420"
             )
+
+
+def fill_packets(message: pb.Packets, given: Units) -> None:
+    message.index, message.last = given.index, given.last
+    if format := given.format:
+        codec = pb.CODEC_H264 if format.codec == "h264" else pb.CODEC_H265
+        fields: dict[str, Any] = asdict(format) | {"codec": codec}
+        message.format.CopyFrom(pb.VideoFormat(**fields))
+    for unit in given.units:
+        message.packets.add(
+            data=unit.data, index=unit.index, keyframe=unit.keyframe, after_gap=unit.after_gap
+        )
 
 
 def _edit(edit: Edit) -> pb.Edit:
@@ -77,8 +118,12 @@ def _edit(edit: Edit) -> pb.Edit:
         positive, negative = map(_point, mark.positive), map(_point, mark.negative)
         marked = pb.SetTarget(points=pb.Points(positive=positive, negative=negative))
     else:
-        marked = pb.SetTarget(box=pb.Box(**Box(*mark)._asdict()))
+        marked = pb.SetTarget(box=_box(mark))
     return pb.Edit(target_id=edit.id, set=marked)
+
+
+def _box(box: Numbers) -> pb.Box:
+    return pb.Box(x=box[0], y=box[1], width=box[2], height=box[3])
 
 
 def _point(at: Numbers) -> pb.Point:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gatrack._frames import Frame, Image
 from gatrack._results import Result
+from gatrack._session.reordering import Ordered, Picture
 from gatrack.errors import FrameDroppedError, GatrackError, InvalidInputError
 
 READ_AHEAD = 4
@@ -24,8 +25,9 @@ class Request(NamedTuple):
     """A frame that is ready for whatever answers it."""
 
     frame_id: int
-    has_edits: bool
+    is_droppable: bool
     payload: Any
+    picture: Picture | None = None
 
 
 class Answering(Protocol):
@@ -65,9 +67,7 @@ def unwrap(outcome: Outcome) -> Result:
     return outcome
 
 
-def or_error(
-    prepare: Callable[[Frame | Image], Request], frame: Frame | Image
-) -> Request | GatrackError:
+def or_error(prepare: Callable[[Ordered], Request], frame: Ordered) -> Request | GatrackError:
     try:
         return prepare(frame)
     except InvalidInputError as error:
@@ -99,17 +99,17 @@ class Feed:
         with self._lock:
             return self._changed if self.wanted and len(self._entries) >= READ_AHEAD else None
 
-    def put(self, frame: Frame | Image, request: Request | GatrackError) -> None:
+    def put(self, frame: Ordered, request: Request | GatrackError) -> None:
         with self._lock:
             if self._finished:
                 return
-            entry = _Entry(frame, request)
+            entry = _Entry(frame.given if isinstance(frame, Picture) else frame, request)
             if not self._answering.live or self._abandoned:
                 entry.answer = self._answering.submit(request)
             elif self._entries and isinstance(request, Request):
                 last = self._entries[-1]
                 waiting = last.request if last.answer is None else None
-                if isinstance(waiting, Request) and not waiting.has_edits:
+                if isinstance(waiting, Request) and waiting.is_droppable:
                     entry.overtaken = self._entries.pop().overtaken
                     entry.overtaken.append(waiting.frame_id)
             self._entries.append(entry)

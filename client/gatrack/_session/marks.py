@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gatrack._frames import Edit, Mark, MoveTarget, Points, SetTarget, Targets
+from gatrack._frames import Detection, Edit, Mark, MoveTarget, Points, SetTarget, Targets
 from gatrack.errors import InvalidBoxError, InvalidInputError
 from gatrack.geometry import Box, Point
 from gatrack.masks import RunLengths
@@ -40,6 +40,29 @@ def plain_edit(edit: Edit) -> Edit:
     if isinstance(edit, SetTarget):
         return SetTarget(edit.id, _plain_mark(edit.mark))
     return MoveTarget(edit.id, _point(edit.center)) if isinstance(edit, MoveTarget) else edit
+
+
+def plain_detections(given: Iterable[Detection]) -> list[Detection]:
+    """Each box becomes a `Box`, and each score a float."""
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes):
+        raise InvalidInputError(f"detections must be a list, not {reprlib.repr(given)}")
+    return [_plain_detection(number, each) for number, each in enumerate(given)]
+
+
+def _plain_detection(number: int, given: Detection) -> Detection:
+    if not isinstance(given, Detection):
+        raise InvalidInputError(
+            f"detection {number} must be a gatrack.Detection, not {reprlib.repr(given)}"
+        )
+    box = Box(*_numbers(given.box, 4, f"detection {number}: a box must be (x, y, width, height)"))
+    try:
+        str.encode(given.label)
+        return Detection(box, float(given.score), str(given.label))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInputError(
+            f"detection {number}: its score must be a number and its label a string, "
+            f"not {reprlib.repr(given.score)} and {reprlib.repr(given.label)}"
+        ) from error
 
 
 def _is_one_mask(value: object) -> bool:

@@ -14,14 +14,21 @@ import PIL.ImageFile
 import PIL.ImageOps
 from numpy.typing import NDArray
 
-from gatrack._frames import Edit, Frame, Image, RawImage
-from gatrack._results import Limits, Result
-from gatrack._session.marks import plain_edit
+from gatrack._frames import Detection, Edit, Frame, Image, RawImage
+from gatrack._packets import Packet
+from gatrack._results import Result, ServerInfo
+from gatrack._session.marks import plain_detections, plain_edit
+from gatrack._session.reordering import Ordered, Picture, Reorderer
 from gatrack._session.shrinking import Shrinker
 from gatrack._sources import jpeg
 from gatrack._sources.image_file import FORMATS, is_deep_png, read_deep_png, to_bgr
 from gatrack._sources.levels import Levels, to_8_bits
-from gatrack.errors import InvalidFrameError, InvalidInputError, LimitExceededError
+from gatrack.errors import (
+    InvalidFrameError,
+    InvalidInputError,
+    LimitExceededError,
+    UnsupportedError,
+)
 from gatrack.geometry import FrameSize
 
 _ORDER_BY_CHANNELS = {1: "GRAY", 3: "BGR", 4: "BGRA"}
@@ -31,20 +38,28 @@ _MIN_GREYS = 32
 class Prepared(NamedTuple):
     id: int
     timestamp: float | None
-    image: bytes | RawImage
+    image: bytes | RawImage | Picture
     edits: list[Edit]
+    detections: list[Detection] | None
+
+    @property
+    def is_droppable(self) -> bool:
+        return not self.edits and self.detections is None
 
 
 class Preparer:
     """Numbers one session's frames, and applies the limits to them."""
 
-    def __init__(self, limits: Limits, max_side: int | None) -> None:
+    def __init__(self, info: ServerInfo, max_side: int | None) -> None:
         self.shrinker = Shrinker(max_side) if max_side else None
-        self._limits = limits
+        self.reorderer = Reorderer(info.limits.max_message_bytes // 2)
+        self._info, self._limits = info, info.limits
         self._next_id = 0
         self._levels: Levels | None = None
 
-    def prepare(self, given: Frame | Image, marks: Sequence[Edit] = ()) -> Prepared:
+    def prepare(self, given: Ordered, marks: Sequence[Edit] = ()) -> Prepared:
+        picture = given if isinstance(given, Picture) else None
+        given = given.given if isinstance(given, Picture) else given
         frame = given if isinstance(given, Frame) else Frame(given)
         try:
             number = self._next_id if frame.id is None else operator.index(frame.id)
@@ -60,6 +75,11 @@ class Preparer:
             raise InvalidInputError(f"edits must be a list, not {reprlib.repr(frame.edits)}")
         edits = [plain_edit(edit) for edit in (*marks, *frame.edits)]
         try:
+            detections = None if frame.detections is None else self._detections(frame.detections)
+            if picture:
+                self._check_packet(picture.packet)
+                timestamp = picture.packet.time_s if timestamp is None else timestamp
+                return Prepared(number, timestamp, picture, edits, detections)
             image = self._read(frame.image)
             if isinstance(image, bytes) and is_deep_png(image):
                 image = self._stretched(self._deep_png(image))
@@ -67,17 +87,34 @@ class Preparer:
                 pixels = _decoded(image) if isinstance(image, bytes) else image
                 small, edits = self.shrinker.shrink(pixels, edits)
                 image = image if small is pixels else small
+                detections = detections and self.shrinker.shrink_detections(detections)
             if isinstance(image, bytes):
-                return Prepared(number, timestamp, image, edits)
+                return Prepared(number, timestamp, image, edits, detections)
             height, width, channels = image.shape
             FrameSize(width, height).check(self._limits.max_frame_pixels)
         except InvalidInputError as error:
             raise type(error)(f"frame {number}: {error}") from error.__cause__
-        return Prepared(number, timestamp, RawImage(image, _ORDER_BY_CHANNELS[channels]), edits)
+        raw = RawImage(image, _ORDER_BY_CHANNELS[channels])
+        return Prepared(number, timestamp, raw, edits, detections)
 
     def restore(self, result: Result) -> Result:
         """In the caller's own pixels."""
         return self.shrinker.restore(result) if self.shrinker else result
+
+    def _detections(self, given: Iterable[Detection]) -> list[Detection]:
+        if not self._info.detections:
+            raise UnsupportedError(
+                f"detections need a newer server, or a model that can lose a target; this is "
+                f"{self._info.model} in gatrack {self._info.version}"
+            )
+        return plain_detections(given)
+
+    def _check_packet(self, packet: Packet) -> None:
+        if not self._info.packets:
+            raise UnsupportedError("this server is too old for packets; send the video's frames")
+        if self.shrinker:
+            raise InvalidFrameError("max_side cannot shrink a packet; send the video's frames")
+        self._check_bytes(len(packet.data))
 
     def _read(self, image: Image) -> bytes | NDArray[Any]:
         """A file's bytes, or (rows, columns, channels)."""
@@ -90,6 +127,10 @@ class Preparer:
             return _from_array(self._stretched(pixels) if image.mode.startswith("I;16") else pixels)
         if isinstance(image, bytes | bytearray | memoryview):
             return bytes(image)
+        if isinstance(image, Packet):
+            raise InvalidFrameError(
+                "update takes no packets, since a picture may need later ones; use track"
+            )
         if not isinstance(image, str | os.PathLike):
             raise InvalidFrameError(
                 "an image must be a NumPy array, a PIL image, bytes or a path, "

@@ -10,6 +10,7 @@ from typing import Any, Self
 from gatrack._frames import Frame, Image
 from gatrack._results import Result
 from gatrack._session.feed import Answering, Feed, Request, Wait, or_error
+from gatrack._session.reordering import Ordered, Reorderer
 
 Waiter = Callable[[Future[Any]], Any]
 """Waits for a frame's answer."""
@@ -18,9 +19,12 @@ Waiter = Callable[[Future[Any]], Any]
 class ReadingSession(ABC):
     first_result: Result
 
-    def __init__(self, session_id: str, answering: Answering, waiter: Waiter) -> None:
+    def __init__(
+        self, session_id: str, answering: Answering, reorderer: Reorderer, waiter: Waiter
+    ) -> None:
         self.id = session_id
         self._answering = answering
+        self._reorderer = reorderer
         self._waiter = waiter
         self._feeders: weakref.WeakKeyDictionary[Feed, threading.Thread]
         self._feeders = weakref.WeakKeyDictionary()
@@ -54,7 +58,7 @@ class ReadingSession(ABC):
         self.close()
 
     @abstractmethod
-    def _request(self, frame: Frame | Image) -> Request: ...
+    def _request(self, frame: Ordered) -> Request: ...
 
     @abstractmethod
     def _end(self) -> None: ...
@@ -62,18 +66,29 @@ class ReadingSession(ABC):
     def _feed(
         self, frames: Iterator[Frame | Image], feed: Feed, ending: list[threading.Thread]
     ) -> None:
+        def put(frames: list[Ordered]) -> None:
+            for frame in frames:
+                feed.put(frame, or_error(self._request, frame))
+
         try:
             for feeder in ending:
                 feeder.join()  # It may be in the middle of a read from the same source.
-            for frame in frames:
-                feed.put(frame, or_error(self._request, frame))
-                while change := feed.wait_for_room():
-                    change.result()
-                if not feed.wanted:
-                    return feed.interrupt()
+            try:
+                for frame in frames:
+                    put(self._reorderer.push(frame))
+                    while change := feed.wait_for_room():
+                        change.result()
+                    if not feed.wanted:
+                        break
+                else:
+                    return
+            finally:
+                put(self._reorderer.flush())
+            feed.interrupt()
         except BaseException as error:
             feed.finish(error)
-        feed.finish()
+        finally:
+            feed.finish()
 
 
 class Results:

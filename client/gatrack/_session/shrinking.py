@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatrack._frames import Edit, MoveTarget, Numbers, Points, SetTarget
+from gatrack._frames import Detection, Edit, MoveTarget, Numbers, Points, SetTarget
 from gatrack._results import Result, Target
 from gatrack.errors import InvalidFrameError, InvalidInputError
 from gatrack.geometry import Box, Point
@@ -42,6 +42,12 @@ class Shrinker:
         colours = pixels[..., :3] if pixels.shape[2] > 1 else pixels[..., 0]
         small = np.atleast_3d(_resampled(colours, sent))
         return small, [_moved(edit, original, sent) for edit in edits]
+
+    def shrink_detections(self, detections: list[Detection]) -> list[Detection]:
+        """Those of a frame that has been shrunk."""
+        assert self.sent and self._original
+        across, down = self.sent[0] / self._original[0], self.sent[1] / self._original[1]
+        return [replace(each, box=_scaled(Box(*each.box), across, down)) for each in detections]
 
     def restore(self, result: Result) -> Result:
         original, sent = self._original, self.sent

@@ -57,7 +57,7 @@ class ImageFile(ExitStack):
             if (image := self._image) is not None:
                 image.seek(page)
                 if self._is_usual(image):
-                    return _upright(self._decode(image), image)
+                    return upright(self._decode(image), image)
             self._refuse_deep_planes()
             cv2 = self._opencv()
             flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
@@ -137,8 +137,8 @@ def read_deep_png(data: bytes, header: PIL.Image.Image) -> NDArray[Any]:
     except av.FFmpegError as error:
         raise ValueError(error.strerror) from error
     if len(frame.format.components) < 3:
-        return _upright(frame.to_ndarray(format="gray16le"), header)
-    return _upright(frame.to_ndarray(format="rgb48le")[..., ::-1], header)
+        return upright(frame.to_ndarray(format="gray16le"), header)
+    return upright(frame.to_ndarray(format="rgb48le")[..., ::-1], header)
 
 
 def to_bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:
@@ -147,7 +147,7 @@ def to_bgr(image: PIL.Image.Image) -> NDArray[np.uint8]:
     return np.frombuffer(bytearray(data), np.uint8).reshape(image.height, image.width, 3)
 
 
-def _upright(pixels: NDArray[Any], image: PIL.Image.Image) -> NDArray[Any]:
+def upright(pixels: NDArray[Any], image: PIL.Image.Image) -> NDArray[Any]:
     """A TIFF has no such note: Pillow turns it by its own tags."""
     orientation = None
     with suppress(SyntaxError, ValueError, struct.error):  # A damaged note spoils no picture.

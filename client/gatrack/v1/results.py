@@ -19,9 +19,12 @@ def to_result(answer: pb.FrameAnswer) -> Result:
         mask = target.mask
         runs = RunLengths(mask.width, mask.height, tuple(mask.counts)) if mask.counts else None
         name, velocity = target.target_id, Point(target.velocity.x, target.velocity.y)
-        targets[name] = Target(name, box, target.score, state, runs, velocity, expected)
+        targets[name] = Target(
+            name, box, target.score, state, runs, velocity, expected, target.label
+        )
     timestamp = answer.timestamp if answer.HasField("timestamp") else None
-    return Result(answer.frame_id, timestamp, targets)
+    changes = tuple(answer.result.started), tuple(answer.result.ended), answer.result.unstarted
+    return Result(answer.frame_id, timestamp, targets, (), *changes)
 
 
 def to_server_info(info: pb.GetInfoResponse) -> ServerInfo:
@@ -42,6 +45,8 @@ def to_server_info(info: pb.GetInfoResponse) -> ServerInfo:
             limits.max_sessions,
             limits.idle_timeout_seconds,
         ),
+        info.packets,
+        info.detections,
     )
 
 

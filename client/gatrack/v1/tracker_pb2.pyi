@@ -15,6 +15,12 @@ class PixelFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PIXEL_FORMAT_BGRA: _ClassVar[PixelFormat]
     PIXEL_FORMAT_RGBA: _ClassVar[PixelFormat]
 
+class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CODEC_UNSPECIFIED: _ClassVar[Codec]
+    CODEC_H264: _ClassVar[Codec]
+    CODEC_H265: _ClassVar[Codec]
+
 class TargetState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     TARGET_STATE_UNSPECIFIED: _ClassVar[TargetState]
@@ -49,6 +55,9 @@ PIXEL_FORMAT_RGB: PixelFormat
 PIXEL_FORMAT_GRAY: PixelFormat
 PIXEL_FORMAT_BGRA: PixelFormat
 PIXEL_FORMAT_RGBA: PixelFormat
+CODEC_UNSPECIFIED: Codec
+CODEC_H264: Codec
+CODEC_H265: Codec
 TARGET_STATE_UNSPECIFIED: TargetState
 TARGET_STATE_TRACKING: TargetState
 TARGET_STATE_LOST: TargetState
@@ -120,23 +129,83 @@ class RawImage(_message.Message):
     pixels: bytes
     def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., format: _Optional[_Union[PixelFormat, str]] = ..., pixels: _Optional[bytes] = ...) -> None: ...
 
+class VideoFormat(_message.Message):
+    __slots__ = ("codec", "parameter_sets", "reorder_depth", "rotation", "mirrored", "pixel_aspect")
+    CODEC_FIELD_NUMBER: _ClassVar[int]
+    PARAMETER_SETS_FIELD_NUMBER: _ClassVar[int]
+    REORDER_DEPTH_FIELD_NUMBER: _ClassVar[int]
+    ROTATION_FIELD_NUMBER: _ClassVar[int]
+    MIRRORED_FIELD_NUMBER: _ClassVar[int]
+    PIXEL_ASPECT_FIELD_NUMBER: _ClassVar[int]
+    codec: Codec
+    parameter_sets: bytes
+    reorder_depth: int
+    rotation: int
+    mirrored: bool
+    pixel_aspect: float
+    def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., parameter_sets: _Optional[bytes] = ..., reorder_depth: _Optional[int] = ..., rotation: _Optional[int] = ..., mirrored: bool = ..., pixel_aspect: _Optional[float] = ...) -> None: ...
+
+class Packet(_message.Message):
+    __slots__ = ("data", "index", "keyframe", "after_gap")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYFRAME_FIELD_NUMBER: _ClassVar[int]
+    AFTER_GAP_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    index: int
+    keyframe: bool
+    after_gap: bool
+    def __init__(self, data: _Optional[bytes] = ..., index: _Optional[int] = ..., keyframe: bool = ..., after_gap: bool = ...) -> None: ...
+
+class Packets(_message.Message):
+    __slots__ = ("format", "packets", "index", "last")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    PACKETS_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    format: VideoFormat
+    packets: _containers.RepeatedCompositeFieldContainer[Packet]
+    index: int
+    last: bool
+    def __init__(self, format: _Optional[_Union[VideoFormat, _Mapping]] = ..., packets: _Optional[_Iterable[_Union[Packet, _Mapping]]] = ..., index: _Optional[int] = ..., last: bool = ...) -> None: ...
+
+class Detection(_message.Message):
+    __slots__ = ("box", "score", "label")
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    box: Box
+    score: float
+    label: str
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., label: _Optional[str] = ...) -> None: ...
+
+class Detections(_message.Message):
+    __slots__ = ("detections",)
+    DETECTIONS_FIELD_NUMBER: _ClassVar[int]
+    detections: _containers.RepeatedCompositeFieldContainer[Detection]
+    def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ...) -> None: ...
+
 class Frame(_message.Message):
-    __slots__ = ("id", "timestamp", "encoded", "raw", "edits", "sequence", "acknowledged")
+    __slots__ = ("id", "timestamp", "encoded", "raw", "packets", "edits", "sequence", "acknowledged", "detections")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     ENCODED_FIELD_NUMBER: _ClassVar[int]
     RAW_FIELD_NUMBER: _ClassVar[int]
+    PACKETS_FIELD_NUMBER: _ClassVar[int]
     EDITS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    DETECTIONS_FIELD_NUMBER: _ClassVar[int]
     id: int
     timestamp: float
     encoded: bytes
     raw: RawImage
+    packets: Packets
     edits: _containers.RepeatedCompositeFieldContainer[Edit]
     sequence: int
     acknowledged: int
-    def __init__(self, id: _Optional[int] = ..., timestamp: _Optional[float] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawImage, _Mapping]] = ..., edits: _Optional[_Iterable[_Union[Edit, _Mapping]]] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+    detections: Detections
+    def __init__(self, id: _Optional[int] = ..., timestamp: _Optional[float] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawImage, _Mapping]] = ..., packets: _Optional[_Union[Packets, _Mapping]] = ..., edits: _Optional[_Iterable[_Union[Edit, _Mapping]]] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ..., detections: _Optional[_Union[Detections, _Mapping]] = ...) -> None: ...
 
 class Edit(_message.Message):
     __slots__ = ("target_id", "set", "move", "remove")
@@ -171,7 +240,7 @@ class RemoveTarget(_message.Message):
     def __init__(self) -> None: ...
 
 class TargetResult(_message.Message):
-    __slots__ = ("target_id", "state", "box", "score", "mask", "velocity", "expected_box")
+    __slots__ = ("target_id", "state", "box", "score", "mask", "velocity", "expected_box", "label")
     TARGET_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +248,7 @@ class TargetResult(_message.Message):
     MASK_FIELD_NUMBER: _ClassVar[int]
     VELOCITY_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_BOX_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     target_id: str
     state: TargetState
     box: Box
@@ -186,7 +256,8 @@ class TargetResult(_message.Message):
     mask: Mask
     velocity: Velocity
     expected_box: Box
-    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., velocity: _Optional[_Union[Velocity, _Mapping]] = ..., expected_box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+    label: str
+    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., velocity: _Optional[_Union[Velocity, _Mapping]] = ..., expected_box: _Optional[_Union[Box, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
 
 class Velocity(_message.Message):
     __slots__ = ("x", "y")
@@ -197,10 +268,16 @@ class Velocity(_message.Message):
     def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
 
 class FrameResult(_message.Message):
-    __slots__ = ("targets",)
+    __slots__ = ("targets", "started", "ended", "unstarted")
     TARGETS_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    UNSTARTED_FIELD_NUMBER: _ClassVar[int]
     targets: _containers.RepeatedCompositeFieldContainer[TargetResult]
-    def __init__(self, targets: _Optional[_Iterable[_Union[TargetResult, _Mapping]]] = ...) -> None: ...
+    started: _containers.RepeatedScalarFieldContainer[str]
+    ended: _containers.RepeatedScalarFieldContainer[str]
+    unstarted: int
+    def __init__(self, targets: _Optional[_Iterable[_Union[TargetResult, _Mapping]]] = ..., started: _Optional[_Iterable[str]] = ..., ended: _Optional[_Iterable[str]] = ..., unstarted: _Optional[int] = ...) -> None: ...
 
 class FrameError(_message.Message):
     __slots__ = ("code", "message")
@@ -231,16 +308,20 @@ class FrameAnswer(_message.Message):
     def __init__(self, frame_id: _Optional[int] = ..., timestamp: _Optional[float] = ..., result: _Optional[_Union[FrameResult, _Mapping]] = ..., dropped: _Optional[_Union[FrameDropped, _Mapping]] = ..., error: _Optional[_Union[FrameError, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class StartSessionRequest(_message.Message):
-    __slots__ = ("frame", "masks", "request_key", "box")
+    __slots__ = ("frame", "masks", "request_key", "box", "forget_after_frames", "min_start_score")
     FRAME_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_KEY_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
+    FORGET_AFTER_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MIN_START_SCORE_FIELD_NUMBER: _ClassVar[int]
     frame: Frame
     masks: bool
     request_key: str
     box: Box
-    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ..., masks: bool = ..., request_key: _Optional[str] = ..., box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
+    forget_after_frames: int
+    min_start_score: float
+    def __init__(self, frame: _Optional[_Union[Frame, _Mapping]] = ..., masks: bool = ..., request_key: _Optional[str] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., forget_after_frames: _Optional[int] = ..., min_start_score: _Optional[float] = ...) -> None: ...
 
 class StartSessionResponse(_message.Message):
     __slots__ = ("session_id", "answer")
@@ -365,13 +446,17 @@ class Limits(_message.Message):
     def __init__(self, max_frame_pixels: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., max_targets_per_session: _Optional[int] = ..., max_targets: _Optional[int] = ..., max_sessions: _Optional[int] = ..., idle_timeout_seconds: _Optional[float] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("version", "device", "model", "limits")
+    __slots__ = ("version", "device", "model", "limits", "packets", "detections")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PACKETS_FIELD_NUMBER: _ClassVar[int]
+    DETECTIONS_FIELD_NUMBER: _ClassVar[int]
     version: str
     device: str
     model: ModelInfo
     limits: Limits
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    packets: bool
+    detections: bool
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., model: _Optional[_Union[ModelInfo, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., packets: bool = ..., detections: bool = ...) -> None: ...

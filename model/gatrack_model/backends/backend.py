@@ -130,7 +130,7 @@ class Slots:
 
     def commit(self, update: Update) -> None:
         """Apply a frame to all of the session's targets, or raise and apply it to none."""
-        if update.marked or len(update.results) != len(self.by_target):
+        if update.marked or update.ended or len(update.results) != len(self.by_target):
             self._assign(update.results)
             marked = {name: self.by_target[name] for name in update.marked}
             self._backend.write(marked, parked(update.marked))

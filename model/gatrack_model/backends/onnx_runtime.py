@@ -64,7 +64,8 @@ class OnnxBackend(Backend):
 
     def write(self, slots: dict[str, int], nodes: Parked) -> None:
         for name, parts in nodes.result().items():
-            self._cache[slots[name]] = {n: np.asarray(p, np.float32) for n, p in parts.items()}
+            given = {n: np.asarray(part, np.float32) for n, part in parts.items()}
+            self._cache[slots[name]] = self._cache.get(slots[name], {}) | given
 
     def close(self) -> None:
         self._cache.clear()

@@ -97,7 +97,7 @@ def _track_scene(backend: Backend, count: int) -> list[Target]:
     for edits in marks[:1], marks:
         session, _ = core.start(frame(0), edits)
         for shift in 2, 4, 6:
-            found += core.advance(session, frame(shift)).values()
+            found += core.advance(session, frame(shift)).results.values()
         core.end(session)
     return found
 

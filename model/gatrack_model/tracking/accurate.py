@@ -7,14 +7,11 @@ import numpy as np
 from gatrack_model.formats.thresholds import AccurateThresholds
 from gatrack_model.tracking import motion
 from gatrack_model.tracking.crops import search_side
-from gatrack_model.tracking.frame_tracker import MIN_TARGET_SIDE, FrameTracker, Search
+from gatrack_model.tracking.searcher import MIN_TARGET_SIDE, Search, Searcher
 from gatrack_model.tracking.values import Array
 
 
-class AccurateTracker(FrameTracker):
-    def _searches_for(self, unseen: int) -> int:
-        return self._limits.searches_per_frame
-
+class AccurateSearcher(Searcher):
     def _usual_windows(self, known: Array) -> tuple[Array, Array]:
         momentum = cast(AccurateThresholds, self._limits).momentum
         return motion.centers(known) + momentum * known["move"], self._sides(known["box"][:, 2:])

@@ -14,6 +14,8 @@ from gatrack.errors import (
 from gatrack.geometry import Box, FrameSize, Point, check_inside, visible_part
 from gatrack.masks import RunLengths, mask_box
 from gatrack_model.tracking.marks import Click, Mark
+from gatrack_model.tracking.motion import FIRST_SPREAD
+from gatrack_model.tracking.values import Plan, blank_tracks
 
 MAX_TARGET_ID_LENGTH = 128
 MAX_POINTS = 64
@@ -47,7 +49,28 @@ def check_abilities(model: str, has_masks: bool, edits: Sequence[Edit], wants_ma
             raise UnsupportedError(f"the model {model} cannot {deed}; use --model accurate")
 
 
-def plan_edits(
+def edited(plan: Plan, edits: Sequence[Edit], size: FrameSize, max_targets: int) -> Plan:
+    planned = _changes(plan.ids, edits, size, max_targets)
+    rows = {name: row for row, name in enumerate(plan.ids)}
+    removed = {edit.id for edit in edits if isinstance(edit, RemoveTarget)}
+    unmarked = {name for name, change in planned.items() if not isinstance(change, Mark)}
+    tracks, marks = blank_tracks(len(planned)), {}
+    for row, (name, change) in enumerate(planned.items()):
+        if name in rows and name not in removed:
+            tracks[row] = plan.tracks[rows[name]]
+            tracks["companions"][row] &= unmarked
+        if isinstance(change, Mark):
+            marks[row] = change
+        elif change is not None:
+            tracks["box"][row] = Box.from_center(change, *tracks["box"][row, 2:])
+            # Its next move counts from there, so a hint can take out the camera's own.
+            tracks["move"][row] = tracks["unseen"][row] = tracks["misses"][row] = 0
+            tracks["velocity"][row] *= not tracks["lost"][row]
+            tracks["spread"][row], tracks["scene"][row] = FIRST_SPREAD, None
+    return Plan(tuple(planned), tracks, marks)
+
+
+def _changes(
     ids: Sequence[str], edits: Sequence[Edit], size: FrameSize, max_targets: int
 ) -> dict[str, Mark | Point | None]:
     """Every target that the session will have, with its new mark or the place it is moved to.

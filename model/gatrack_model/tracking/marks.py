@@ -44,11 +44,13 @@ class Mark:
     given: Box | None = None
     """A caller's box before the frame's edge cut it."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether enough of the box as given shows for it to tell the whole shape."""
+        return bool(self.box and self.given and self.box.area >= _MIN_SHOWN_SHARE * self.given.area)
+
     def uncut(self) -> "Mark":
-        """With the box as given, which tells the whole shape, unless little of it shows."""
-        if self.box and self.given and self.box.area >= _MIN_SHOWN_SHARE * self.given.area:
-            return replace(self, box=self.given)
-        return self
+        return replace(self, box=self.given) if self.is_whole else self
 
     def views(self, frame: FrameSize, crop_size: int) -> list[Window]:
         """For clicks, which have no size: a window on the whole frame, and closer ones."""

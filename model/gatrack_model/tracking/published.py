@@ -12,8 +12,8 @@ from gatrack.geometry import Box, Point
 from gatrack.video import Pixels
 from gatrack_model.tracking import motion
 from gatrack_model.tracking.crops import Window, search_side
-from gatrack_model.tracking.frame_tracker import MIN_TARGET_SIDE, FrameTracker, Search
-from gatrack_model.tracking.values import Array, Plan
+from gatrack_model.tracking.searcher import MIN_TARGET_SIDE, Search, Searcher
+from gatrack_model.tracking.values import Array
 
 TEMPLATE_SIZE = 127
 # A padded copy of a wider window could take gigabytes. Sampling it in place differs by rounding.
@@ -64,10 +64,10 @@ class PixelWindow(Window):
         return canvas
 
 
-class PublishedTracker(FrameTracker):
+class PublishedSearcher(Searcher):
     """Their networks blend the size themselves, so a search's box is taken as it is."""
 
-    def reduction(self, plan: Plan) -> int:
+    def reduction(self, tracks: Array) -> int:
         return 1
 
     def _predict(self, known: Array, turn: int) -> Search:
@@ -121,7 +121,7 @@ class PublishedTracker(FrameTracker):
         seen[failed, :2], seen[failed, 2:4] = search.centers[failed], known["box"][failed, 2:]
         return seen
 
-    def _visible(self, boxes: Array) -> Array:
+    def visible(self, boxes: Array) -> Array:
         """Not cut off at the frame's edge, since the published figures score the whole box."""
         return boxes
 

@@ -6,9 +6,9 @@ from gatrack.geometry import FrameSize, Point
 from gatrack_model.formats.thresholds import FastThresholds, SearchThresholds
 
 
-def searches(unseen: int, limits: FastThresholds) -> int:
+def searches(unseen: int, limits: SearchThresholds) -> int:
     """How many a frame gets. The longer a target is gone, the less likely it is to come back."""
-    if unseen <= limits.eager_frames:
+    if not isinstance(limits, FastThresholds) or unseen <= limits.eager_frames:
         return limits.searches_per_frame
     return 1 if unseen <= 5 * limits.eager_frames else unseen % 2
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gatrack import Target
+from gatrack import Result, Target
 from gatrack.video import Pixels
 from gatrack_model.formats.designs import CROP_SIZES
 from gatrack_model.formats.thresholds import AccurateThresholds, SearchThresholds, Thresholds
@@ -35,13 +35,27 @@ TRACK = np.dtype(
         ("padding", int, 3),  # For the published trackers, the colour beyond the frame.
         ("companions", object),  # The ids of the targets that its mark overlapped.
         ("scene", object),  # The last frame of the scene that it was seen in, as a thumbnail.
+        ("detected", bool),  # Whether a detection started it, and not a caller's mark.
+        ("label", object),
+        ("hits", int),  # The detections that it has had.
+        ("undetected", int),  # Runs of the detector since its last detection.
+        ("unmatched", int),  # Frames since then.
+    ]
+)
+DETECTION = np.dtype(
+    [
+        ("box", float, 4),  # Whole where the frame's edge cuts it off, as a track's is.
+        ("score", float),
+        ("strong", bool),  # Whether it may start a target. A weak one only continues one.
+        ("label", object),
+        ("mark", object),
     ]
 )
 
 
 def blank_tracks(count: int) -> Array:
     tracks = np.zeros(count, TRACK)
-    tracks["companions"], tracks["scene"] = frozenset(), None
+    tracks["companions"], tracks["scene"], tracks["label"] = frozenset(), None, ""
     return tracks
 
 
@@ -108,6 +122,11 @@ class Plan(NamedTuple):
     ids: tuple[str, ...]
     tracks: Array
     marks: Mapping[int, Mark] = {}  # By row.
+    detections: Array | None = None  # None if no detector ran.
+    room: int = 0  # How many targets they may start.
+
+    def with_room(self, free: int) -> "Plan":
+        return self if self.room <= free else self._replace(room=max(free, 0))
 
 
 class Update(NamedTuple):
@@ -115,8 +134,16 @@ class Update(NamedTuple):
 
     results: dict[str, Target]
     tracks: Array
-    marked: dict[str, Nodes]
+    marked: dict[str, Nodes]  # Of a target that a detection refreshes, only the template.
     staged: list[str]  # The targets whose last step the cache should keep.
+    next_number: int  # The least id that a detection may give its target from now on.
+    started: tuple[str, ...] = ()
+    ended: tuple[str, ...] = ()
+    unstarted: int = 0
+
+    def result(self, frame_id: int, timestamp: float | None) -> Result:
+        changes = self.started, self.ended, self.unstarted
+        return Result(frame_id, timestamp, self.results, (), *changes)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Metrics:
         self.free_slots = gauge("free_slots", "Unused slots in the node cache.")
         self.queue_depth = gauge("queue_depth", "Crops waiting for the device.")
         self.frame_memory = gauge("frame_memory_bytes", "Memory reserved by frames in progress.")
+        self.decoder_memory = gauge("decoder_memory_bytes", "Memory reserved by video decoders.")
         self.frames = counter(
             "frames_total", "Frames, by outcome.", "outcome", "tracked", "dropped", "refused"
         )

@@ -108,6 +108,9 @@ class Settings(BaseSettings):
     frame_memory_mb: int | None = Field(
         None, ge=1, description="Memory for frames. By default 1024, or 256 a worker if more."
     )
+    decoder_memory_mb: int | None = Field(
+        None, ge=1, description="Memory for decoders of video. By default 4096, or 1024 a worker."
+    )
     idle_timeout_s: float = Field(
         900, gt=0, description="A session that gets no frame for this long expires."
     )
@@ -140,6 +143,10 @@ class Settings(BaseSettings):
     @property
     def frame_bytes(self) -> int:
         return (self.frame_memory_mb or max(1024, 256 * (self.workers or 1))) * MEGABYTE
+
+    @property
+    def decoder_bytes(self) -> int:
+        return (self.decoder_memory_mb or max(4096, 1024 * (self.workers or 1))) * MEGABYTE
 
     @property
     def frame_bytes_each(self) -> int:

@@ -5,12 +5,13 @@ No method here awaits, so each change is atomic on the event loop.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gatrack import Target
+from gatrack import Result
+from gatrack._frames import Lifetimes
 from gatrack.errors import (
     GatrackError,
     ServerUnavailableError,
@@ -20,6 +21,7 @@ from gatrack.errors import (
 from gatrack.geometry import FrameSize
 from gatrack_model.backends.backend import MEGABYTE, Backend, Parked, Slots, parked
 from gatrack_model.catalog import new_tracker
+from gatrack_model.decoding.video import VideoDecoder
 from gatrack_model.tracking.frame_tracker import FrameTracker
 from gatrack_model.tracking.values import Array, Nodes, Update
 from gatrack_server.runtime.metrics import Metrics
@@ -46,7 +48,7 @@ class Answer(NamedTuple):
     frame_id: int
     timestamp: float | None
     sequence: int
-    outcome: Mapping[str, Target] | GatrackError | None
+    outcome: Result | GatrackError | None
     """Its results, why it was refused, or None if it was dropped."""
 
 
@@ -63,7 +65,7 @@ class Summary(NamedTuple):
     @property
     def target_ids(self) -> tuple[str, ...]:
         outcome = self.last_answer.outcome
-        return tuple(outcome) if isinstance(outcome, Mapping) else ()
+        return tuple(outcome.targets) if isinstance(outcome, Result) else ()
 
 
 class Record(NamedTuple):
@@ -76,12 +78,16 @@ class Record(NamedTuple):
     sequence: int = 0
     unacknowledged: tuple[Answer, ...] = ()
     """Answers that a broken stream may not have delivered."""
+    lifetimes: Lifetimes = Lifetimes()
+    next_number: int = 1
 
     def answered(self, answer: Answer, acknowledged: int) -> "Record":
         if answer.sequence <= self.sequence:
             return self
         kept = [each for each in (*self.unacknowledged, answer) if each.sequence > acknowledged]
-        return Record(*self[:4], answer.sequence, tuple(kept[-MAX_UNACKNOWLEDGED:]))
+        return self._replace(
+            sequence=answer.sequence, unacknowledged=tuple(kept[-MAX_UNACKNOWLEDGED:])
+        )
 
     def summary(self, session_id: str, attached: bool) -> Summary:
         applied, last = self.frames_applied, self.last_answer
@@ -134,6 +140,8 @@ class Writer:
     """One stream's right to change a session. `revoked` gets the reason when that ends."""
 
     session: Session
+    decoder: VideoDecoder
+    decoder_bytes: int = 0
     revoked: asyncio.Future[GatrackError] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
     busy: bool = False
@@ -166,6 +174,10 @@ class Sessions:
         most = settings.session_memory_mb * MEGABYTE // backend.slot_bytes
         what = f"places for targets in {settings.session_memory_mb:,} MB of session memory"
         self._targets = Shares(what, most, ledger.targets)
+        self.decoder_memory = Shares(
+            "bytes of decoder memory", settings.decoder_bytes, ledger.decoders
+        )
+        metrics.decoder_memory.set_function(lambda: self.decoder_memory.used_here)
         metrics.sessions.set_function(lambda: len(self._sessions))
         metrics.targets.set_function(lambda: self._targets.used_here)
         metrics.free_slots.set_function(lambda: self._slots.free)
@@ -179,6 +191,14 @@ class Sessions:
         self._slots.check(owner, new_targets)
         self._targets.check(owner, new_targets)
 
+    def room(self, owner: str) -> int:
+        """For how many more targets."""
+        return min(self._slots.room(owner), self._targets.room(owner))
+
+    def resize_decoder(self, writer: Writer, size: int) -> None:
+        self.decoder_memory.take(writer.session.owner, size - writer.decoder_bytes)
+        writer.decoder_bytes = size
+
     def check_adoption(self, owner: str | None, targets: int) -> None:
         self._places.check(owner, 1)
         self.check_room(owner, targets)
@@ -188,8 +208,10 @@ class Sessions:
         record, tracks, nodes = snapshot
         (self._targets.add if moved else self._targets.take)(owner, len(nodes))
         most = self._settings.max_targets_per_session
-        tracker = new_tracker(self._backend.model, record.size, record.masks, most)
-        tracker.ids, tracker.tracks = tuple(nodes), tracks
+        tracker = new_tracker(
+            self._backend.model, record.size, record.masks, most, record.lifetimes
+        )
+        tracker.ids, tracker.tracks, tracker.next_number = tuple(nodes), tracks, record.next_number
         slots = Slots(self._backend)
         session = Session(session_id, owner, record, tracker, slots, parked(nodes), self.clock())
         self._sessions[session_id] = session
@@ -216,7 +238,10 @@ class Sessions:
                 session.slots.load(session.tracker.ids, session.parked)
             session.parked = None
         self._revoke(session, superseded())
-        session.writer, session.opening = Writer(session), opening
+        session.writer, session.opening = (
+            Writer(session, VideoDecoder(self._settings.max_frame_pixels)),
+            opening,
+        )
         session.last_active = self.clock()
         self._metrics.streams.inc()
         return session.writer
@@ -264,7 +289,9 @@ class Sessions:
         session.tracker.commit(update)
         record = session.record.answered(answer, acknowledged)
         session.record = record._replace(
-            last_answer=answer, frames_applied=record.frames_applied + 1
+            last_answer=answer,
+            frames_applied=record.frames_applied + 1,
+            next_number=update.next_number,
         )
 
     def end(self, session: Session) -> None:
@@ -311,5 +338,6 @@ class Sessions:
             if session.writer.task:
                 # At once, so that none of its crops is batched after its slots are given away.
                 session.writer.task.cancel()
+            self.resize_decoder(session.writer, 0)
             session.writer = None
             self._metrics.streams.dec()

@@ -26,6 +26,7 @@ class Ledger(NamedTuple):
     sessions: Tally
     slots: Tally
     targets: Tally
+    decoders: Tally
 
     @classmethod
     def private(cls, owners: Collection[str]) -> "Ledger":
@@ -54,6 +55,12 @@ class Shares:
         if count > 0:
             self._check(owner, count, self._counts.sum(0))
 
+    def room(self, owner: str) -> int:
+        """The most that `take` would grant."""
+        held = self._counts.sum(0)
+        free, own = self.total - int(held.sum()), held[self._columns[owner]]
+        return int(min(free, max(max(self._kept, 1) - own, free - self._owed(owner, held))))
+
     def take(self, owner: str, count: int) -> None:
         """It counts first and checks after, so two processes never both get the last one."""
         if count:
@@ -81,11 +88,11 @@ class Shares:
             raise
 
     @contextmanager
-    def holding(self, owner: str) -> Iterator[None]:
-        """One, for the length of the block."""
-        with self.taking(owner, 1):
+    def holding(self, owner: str, count: int = 1) -> Iterator[None]:
+        """For the length of the block."""
+        with self.taking(owner, count):
             yield
-        self.add(owner, -1)
+        self.add(owner, -count)
 
     def _check(self, owner: str | None, count: int, held: Array) -> None:
         if count > (free := self.total - int(held.sum())):
@@ -95,12 +102,15 @@ class Shares:
             )
         if owner is None or (own := held[self._columns[owner]]) + count <= max(self._kept, 1):
             return
-        owed = np.maximum(self._kept - np.delete(held, self._columns[owner]), 0).sum()
-        if count + owed > free:
+        if count + self._owed(owner, held) > free:
             raise ServerFullError(
                 f"this token has {own:,} of the server's {self.total:,} {self.what}, and "
                 f"{count:,} more would take what is kept for other tokens; end some sessions"
             )
+
+    def _owed(self, owner: str, held: Array) -> float:
+        """What is kept for the other tokens, and not yet theirs."""
+        return float(np.maximum(self._kept - np.delete(held, self._columns[owner]), 0).sum())
 
 
 def most_for_one(total: int, owners: int) -> int:

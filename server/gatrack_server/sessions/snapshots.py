@@ -4,6 +4,7 @@ After a change to that form, raise FORMAT_VERSION and keep reading the earlier o
 """
 
 import json
+from dataclasses import astuple
 from typing import Any
 
 import ml_dtypes
@@ -11,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, deserialize
 from safetensors.numpy import save
 
+from gatrack._frames import Lifetimes
 from gatrack.errors import SessionIncompatibleError
 from gatrack.geometry import FrameSize
 from gatrack_model.formats.nodes import EARLIER_SHAPES, upgraded
@@ -41,6 +43,10 @@ _STORED_FIELDS = (
     "spread",
     "unseen",
     "age",
+    "detected",
+    "hits",
+    "undetected",
+    "unmatched",
 )
 
 
@@ -80,9 +86,11 @@ class Codec:
             "masks": record.masks,
             "motions": {
                 name: {field: track[field].tolist() for field in _STORED_FIELDS}
-                | {"companions": sorted(track["companions"])}
+                | {"companions": sorted(track["companions"]), "label": track["label"]}
                 for name, track in zip(nodes, tracks, strict=True)
             },
+            "lifetimes": astuple(record.lifetimes),
+            "next_number": record.next_number,
             "frames_applied": record.frames_applied,
             "sequence": record.sequence,
             "answers": list(map(dump_answer, (record.last_answer, *record.unacknowledged))),
@@ -112,6 +120,8 @@ class Codec:
                 fields["frames_applied"],
                 fields["sequence"],
                 tuple(unacknowledged),
+                Lifetimes(*fields.get("lifetimes", ())),
+                fields.get("next_number", 1),
             )
             shapes = json.loads(fields["origin"])["shapes"]
             # A tensor of another shape would fail every batch that it joined.
@@ -143,6 +153,6 @@ def _tracks(motions: dict[str, dict[str, Any]]) -> Array:
         }
         stored = added | motion | {"padding": motion["padding"] or 0}
         stored["companions"] = frozenset(motion.get("companions", everyone))
-        for field in *_STORED_FIELDS, "companions":
+        for field in stored.keys() & {*_STORED_FIELDS, "companions", "label"}:
             track[field] = stored[field]
     return tracks

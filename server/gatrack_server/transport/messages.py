@@ -1,22 +1,27 @@
 """Between the contract's messages and the server's own values. No other code knows both."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
 
 from gatrack import MoveTarget, Point, Points, RemoveTarget, RunLengths, ServerInfo, SetTarget
-from gatrack._frames import Edit, RawImage
+from gatrack._frames import Detection, Edit, Lifetimes, RawImage
+from gatrack._packets import MAX_PACKETS, Unit, Units, VideoFormat
 from gatrack.errors import GatrackError, InvalidBoxError, InvalidFrameError, InvalidInputError
 from gatrack.geometry import FrameSize
 from gatrack.v1 import tracker_pb2 as pb
 from gatrack.v1.results import to_box, to_result
 from gatrack.v1.status import code_of, error_from_frame
+from gatrack_model.decoding.planes import Planes
+from gatrack_model.tracking.detections import check_count
 from gatrack_model.tracking.edits import check_sizes
 from gatrack_server.engine.engine import MAX_SEQUENCE, Frame
 from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.sessions import Answer, Summary
 
+_CODECS: dict[int, str] = {pb.CODEC_H264: "h264", pb.CODEC_H265: "hevc"}
 _RAW_FORMATS: dict[int, tuple[str, int]] = {
     pb.PIXEL_FORMAT_BGR: ("BGR", 3),
     pb.PIXEL_FORMAT_RGB: ("RGB", 3),
@@ -26,7 +31,8 @@ _RAW_FORMATS: dict[int, tuple[str, int]] = {
 }
 
 
-def to_frame(message: pb.Frame, settings: Settings) -> Frame:
+def to_frame(message: pb.Frame, settings: Settings, decoded: Planes | None = None) -> Frame:
+    """A frame of packets is `decoded` already."""
     edits: list[Edit] = []
     if given := message.edits:
         points = (len(e.set.points.positive) + len(e.set.points.negative) for e in given)
@@ -35,11 +41,37 @@ def to_frame(message: pb.Frame, settings: Settings) -> Frame:
         edits = list(map(_to_edit, given))
     timestamp = message.timestamp if message.HasField("timestamp") else None
     image = _to_raw(message.raw, settings) if message.HasField("raw") else message.encoded
-    return Frame(message.id, timestamp, image, edits, message.sequence, message.acknowledged)
+    detections = _to_detections(message.detections) if message.HasField("detections") else None
+    numbers = message.sequence, message.acknowledged
+    return Frame(message.id, timestamp, decoded or image, edits, *numbers, detections)
 
 
-def to_first_frame(request: pb.StartSessionRequest, settings: Settings) -> Frame:
-    frame = to_frame(request.frame, settings)
+def is_droppable(message: pb.Frame) -> bool:
+    return not (message.edits or message.HasField("detections"))
+
+
+def to_units(message: pb.Packets) -> Units:
+    format = None
+    if message.HasField("format"):
+        given = message.format
+        codec, aspect = _CODECS.get(given.codec, str(given.codec)), given.pixel_aspect or 1
+        showing = given.rotation, given.mirrored, aspect
+        format = VideoFormat(codec, given.parameter_sets, given.reorder_depth, *showing)
+    # One too many is enough for the decoder to refuse them.
+    packets = message.packets[: MAX_PACKETS + 1]
+    units = [Unit(each.data, each.index, each.keyframe, each.after_gap) for each in packets]
+    return Units(format, units, message.index, message.last)
+
+
+def to_lifetimes(request: pb.StartSessionRequest) -> Lifetimes:
+    names = (each.name for each in fields(Lifetimes))
+    return Lifetimes(**{name: getattr(request, name) for name in names if request.HasField(name)})
+
+
+def to_first_frame(
+    request: pb.StartSessionRequest, settings: Settings, decoded: Planes | None
+) -> Frame:
+    frame = to_frame(request.frame, settings, decoded)
     if not request.HasField("box"):
         return frame
     if any(isinstance(edit, SetTarget) and edit.id == "0" for edit in frame.edits):
@@ -65,10 +97,15 @@ def fill_answer(message: pb.FrameAnswer, answer: Answer) -> pb.FrameAnswer:
         message.error.code, message.error.message = code_of(outcome), str(outcome)
     else:
         message.result.SetInParent()
+        if outcome.started or outcome.ended or outcome.unstarted:
+            changes = pb.FrameResult(
+                started=outcome.started, ended=outcome.ended, unstarted=outcome.unstarted
+            )
+            message.result.CopyFrom(changes)
         add = message.result.targets.add
-        for name, target in outcome.items():
+        for name, target in outcome.targets.items():
             state = pb.TARGET_STATE_TRACKING if target.box else pb.TARGET_STATE_LOST
-            entry = add(target_id=name, state=state, score=target.score)
+            entry = add(target_id=name, state=state, score=target.score, label=target.label)
             entry.velocity.x, entry.velocity.y = target.velocity
             if known := target.box or target.expected_box:
                 box = entry.box if target.box else entry.expected_box
@@ -116,6 +153,8 @@ def from_info(info: ServerInfo) -> pb.GetInfoResponse:
             max_sessions=limits.max_sessions,
             idle_timeout_seconds=limits.idle_timeout_s,
         ),
+        packets=info.packets,
+        detections=info.detections,
     )
 
 
@@ -126,10 +165,10 @@ def dump_answer(answer: Answer) -> dict[str, Any]:
     return json_format.MessageToDict(from_answer(answer))
 
 
-def load_answer(fields: dict[str, Any]) -> Answer:
+def load_answer(stored: dict[str, Any]) -> Answer:
     """Raises ValueError."""
     try:
-        message = json_format.ParseDict(fields, pb.FrameAnswer(), ignore_unknown_fields=True)
+        message = json_format.ParseDict(stored, pb.FrameAnswer(), ignore_unknown_fields=True)
     except json_format.Error as error:
         raise ValueError(str(error)) from error
     return _to_answer(message)
@@ -150,7 +189,7 @@ def _to_answer(message: pb.FrameAnswer) -> Answer:
     answer = Answer(result.frame_id, result.timestamp, message.sequence, None)
     if message.HasField("error"):
         return answer._replace(outcome=error_from_frame(message.error))
-    return answer if message.HasField("dropped") else answer._replace(outcome=result.targets)
+    return answer if message.HasField("dropped") else answer._replace(outcome=result)
 
 
 def _to_edit(edit: pb.Edit) -> Edit:
@@ -171,6 +210,14 @@ def _to_edit(edit: pb.Edit) -> Edit:
     if mark.HasField("mask"):
         return SetTarget(name, RunLengths(mark.mask.width, mark.mask.height, (*mark.mask.counts,)))
     raise InvalidBoxError(f"target {name[:128]!r}: it has no box, points or mask")
+
+
+def _to_detections(message: pb.Detections) -> list[Detection]:
+    check_count(len(message.detections))
+    return [
+        Detection(to_box(each.box), each.score if each.HasField("score") else 1, each.label)
+        for each in message.detections
+    ]
 
 
 def _to_point(point: pb.Point) -> Point:

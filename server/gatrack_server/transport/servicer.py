@@ -6,6 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
 from gatrack_server.sessions.keeper import Keeper
-from gatrack_server.sessions.sessions import Opening, Sessions
+from gatrack_server.sessions.sessions import Opening, Sessions, Snapshot
 from gatrack_server.sessions.shares import Shares, Tally
 from gatrack_server.transport import messages
 from gatrack_server.transport.access import Access
@@ -123,8 +124,7 @@ class TrackerServicer:
                 _check_length("request_key", request.request_key, MIN_KEY_LENGTH)
             began, first = time.perf_counter(), None
             try:
-                frame = messages.to_first_frame(request, self._settings)
-                first = await self._engine.start(frame, request.masks, owner)
+                first = await self._first_snapshot(request, owner)
             finally:
                 self._metrics.count_frame(first is not None, began)
             session_id = await asyncio.to_thread(_session_id, request, owner)
@@ -133,6 +133,15 @@ class TrackerServicer:
         _log("started", session_id)
         answer = messages.from_answer(first.record.last_answer)
         return pb.StartSessionResponse(session_id=session_id, answer=answer)
+
+    async def _first_snapshot(self, request: pb.StartSessionRequest, owner: str) -> Snapshot:
+        lifetimes, decoded = messages.to_lifetimes(request), None
+        async with AsyncExitStack() as stack:
+            if request.frame.HasField("packets"):
+                units = messages.to_units(request.frame.packets)
+                decoded = await stack.enter_async_context(self._engine.first_picture(units, owner))
+            frame = messages.to_first_frame(request, self._settings, decoded)
+            return await self._engine.start(frame, request.masks, lifetimes, owner)
 
     async def _track(self, inbox: Inbox, owner: str) -> None:
         if plain := _plain_opening(inbox.context):

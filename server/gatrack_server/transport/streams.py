@@ -29,7 +29,7 @@ MAX_WAITING_ANSWERS = 4096
 
 
 class LiveBacklog:
-    """Frames read but not yet answered. A new frame turns those without edits into drops."""
+    """Frames read but not yet answered. A new frame turns the plain pictures into drops."""
 
     def __init__(self) -> None:
         self._entries: deque[Received[pb.Frame] | Answer] = deque()
@@ -41,7 +41,7 @@ class LiveBacklog:
         async with self._changed:
             # Each put drops the frame before it, so only the last can be droppable.
             last = self._entries[-1] if self._entries else None
-            if isinstance(last, Received) and not last.message.edits:
+            if isinstance(last, Received) and _is_needless(last.message):
                 self._entries[-1] = messages.unapplied(last.message, None)
                 last.claim.release()
                 self._frames -= 1
@@ -65,8 +65,17 @@ class LiveBacklog:
             self._changed.notify_all()
             return entry
 
+    @property
+    def has_newer(self) -> bool:
+        return self._frames > 0
+
     def _has_room(self) -> bool:
         return self._frames < MAX_WAITING_FRAMES and len(self._entries) < MAX_WAITING_ANSWERS
+
+
+def _is_needless(frame: pb.Frame) -> bool:
+    """Once it is overtaken. Packets must still be decoded, for the pictures that build on them."""
+    return messages.is_droppable(frame) and not frame.HasField("packets")
 
 
 class Stream:
@@ -84,6 +93,7 @@ class Stream:
         """Held from the start of a frame's tracking until its answer is written."""
         self._writer = writer
         self._inbox = inbox
+        self._backlog = LiveBacklog()
         self._write = inbox.context.write
         self._engine = engine
         self._keeper = keeper
@@ -107,7 +117,7 @@ class Stream:
             while await self._answer(await self._next_frame()):
                 pass
             return
-        backlog = LiveBacklog()
+        backlog = self._backlog
         reader = asyncio.create_task(self._read_into(backlog))
         try:
             while await self._answer(await backlog.get()):
@@ -160,7 +170,14 @@ class Stream:
     async def _track(self, message: pb.Frame) -> Answer:
         began = time.perf_counter()
         try:
-            frame = messages.to_frame(message, self._settings)
+            decoded = None
+            if message.HasField("packets"):
+                units = messages.to_units(message.packets)
+                decoded = await self._engine.decode_packets(self._writer, units)
+                if self._backlog.has_newer and messages.is_droppable(message):
+                    self._metrics.frames["dropped"].inc()
+                    return messages.unapplied(message, None)
+            frame = messages.to_frame(message, self._settings, decoded)
             answer = await self._engine.advance(self._writer, frame)
         except (SessionError, ServerUnavailableError):
             raise

@@ -1,19 +1,22 @@
 """A frame is decoded once, and a JPEG at a reduced size gives the crops that the whole would."""
 
 import io
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from clips import encode, without
 from gatrack import Point
-from gatrack.errors import InvalidFrameError
+from gatrack.errors import InvalidFrameError, ServerFullError
 from gatrack.geometry import FrameSize
-from gatrack_model.decoding import decode
+from gatrack_model.decoding.images import decode
 from gatrack_model.tracking.crops import Window
 
 SIZE = FrameSize(640, 360)
@@ -49,8 +52,8 @@ def test_crops_agree_with_the_whole_frame_s(clip, expected, surprise, options, s
     assert picture.size == size
     for window in expected, Window(surprise.center, max(expected.side, surprise.side), CROP):
         error = np.abs(picture.cut([window])[0].astype(int) - window.cut(whole))
-        # Reduced pixels average other groups of pixels than the halving of a region does.
-        assert error.max() == 0 if expected.reduction == 1 else error.mean() < 3
+        # Colour is not smoothed, and reduced pixels average other groups than a halving does.
+        assert error.mean() < (1.5 if expected.reduction == 1 else 3)
 
 
 def test_a_jpeg_is_reduced_as_far_as_its_size_divides(clip):
@@ -81,9 +84,48 @@ def test_a_truncated_or_damaged_file_is_refused(clip, reduction):
             decode(bad, 10**6, SIZE, reduction)
 
 
+@given(st.floats(0.1, 0.8), st.booleans(), st.sampled_from([1, 2]))
+def test_a_jpeg_with_a_hole_or_a_false_end_is_refused(clip, place, has_tail, reduction):
+    good = clip.jpegs[0]
+    at = round(place * len(good))
+    with pytest.raises(InvalidFrameError, match="truncated or damaged"):
+        decode(good[:at] + (good[at + 1400 :] if has_tail else b"\xff\xd9"), 10**6, SIZE, reduction)
+
+
+def test_a_webcam_s_padding_is_no_damage(clip):
+    good = decode(clip.jpegs[0], 10**6).pixels.astype(int)
+    for padded in clip.jpegs[0][:-2] + bytes(40) + b"\xff\xd9", clip.jpegs[0] + bytes(999):
+        assert np.abs(decode(padded, 10**6).pixels - good).mean() < 1.5
+
+
+def test_a_deep_png_is_stretched_to_8_bits():
+    counts = np.linspace(7000, 7600, 640).astype(np.uint16)[None].repeat(360, 0)
+    assert len(np.unique(decode(encode(counts, ".png"), 10**6).pixels)) == 256
+
+
+def test_a_failed_allocation_is_not_called_damage(tmp_path):
+    for suffix in ".jpg", ".png":
+        (tmp_path / suffix).write_bytes(encode(np.zeros((6000, 6000), np.uint8), suffix))
+    program = """
+import resource, sys, psutil
+from gatrack_model.decoding.images import decode
+files = [open(name, "rb").read() for name in sys.argv[1:]]
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 20_000_000, -1))
+for data in files:
+    try:
+        decode(data, 10**8)
+    except Exception as error:
+        print(type(error).__name__)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program, *tmp_path.iterdir()])
+    assert output.split() == [ServerFullError.__name__.encode()] * 2
+
+
 def test_the_frame_that_loses_a_target_is_decoded_once(served, clip, monkeypatch):
-    calls, imdecode = [], cv2.imdecode
+    calls, plain = [], simplejpeg.decode_jpeg
     with served.client.start_session(clip.jpegs[0], clip.ball[0]) as session:
-        monkeypatch.setattr(cv2, "imdecode", lambda *given: calls.append(1) or imdecode(*given))
+        monkeypatch.setattr(
+            simplejpeg, "decode_jpeg", lambda *a, **k: calls.append(1) or plain(*a, **k)
+        )
         assert session.update(encode(without(clip.frames[1], clip.ball[1]))).state == "lost"
     assert served.metric("batch_size_count") > len(calls) == 1

@@ -2,17 +2,22 @@
 
 import io
 import math
+import re
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from gatrack._frames import RawImage
-from gatrack.errors import InvalidFrameError
+from gatrack._sources import jpeg
+from gatrack._sources.image_file import is_deep_png, read_deep_png, upright
+from gatrack._sources.levels import in_colour, to_8_bits
+from gatrack.errors import InvalidFrameError, ServerFullError
 from gatrack.geometry import FrameSize
 from gatrack.video import Pixels
 from gatrack_model.tracking.crops import Window
@@ -29,6 +34,7 @@ _BY_REDUCTION = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
+_NO_MEMORY = re.compile("insufficient memory|allocat", re.IGNORECASE)
 # Used directly, since Image.open would apply Pillow's own pixel limit instead of ours.
 _READERS: dict[bytes, type[ImageFile]] = {
     b"\xff\xd8\xff": JpegImageFile,
@@ -65,8 +71,9 @@ def decode(
     if isinstance(image, RawImage):
         reduction, pixels = 1, _from_raw(image)
     else:
+        assert header
         reduction = math.gcd(8, reduction, *stored) if reduction > 1 and _scales(header) else 1
-        pixels = _from_file(image, stored, reduction)
+        pixels = _from_file(image, header, reduction)
     size = FrameSize(pixels.shape[1] * reduction, pixels.shape[0] * reduction)
     if expected and size != expected:
         raise _resized(size, expected)
@@ -113,15 +120,39 @@ def _read_header(data: bytes) -> ImageFile:
         ) from error
 
 
-def _from_file(data: bytes, stored: FrameSize, reduction: int) -> Pixels:
+def _from_file(data: bytes, header: ImageFile, reduction: int) -> Pixels:
+    size = FrameSize(*header.size)
     try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _BY_REDUCTION[reduction])
-    except cv2.error:
-        pixels = None
-    if pixels is None:
+        if isinstance(header, JpegImageFile):
+            return _from_jpeg(data, header, reduction)
+        if is_deep_png(data):
+            return np.ascontiguousarray(in_colour(to_8_bits(read_deep_png(data, header))))
+        return _by_opencv(data, reduction)
+    except (MemoryError, ValueError, cv2.error) as error:
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            raise ServerFullError(f"there is no memory left to decode a {size} frame") from None
         raise InvalidFrameError(
-            f"the frame's {len(data):,} bytes are a truncated or damaged {stored} image"
-        )
+            f"the frame's {len(data):,} bytes are a truncated or damaged {size} image"
+        ) from None
+
+
+def _from_jpeg(data: bytes, header: ImageFile, reduction: int) -> Pixels:
+    width, height = (side // reduction for side in header.size)
+    least = {"min_width": width, "min_height": height} if reduction > 1 else {}
+    try:
+        # Unlike OpenCV, it objects to damage. Crops are resampled, so colour needs no smoothing.
+        pixels = simplejpeg.decode_jpeg(data, "BGR", fastupsample=True, **least)
+    except ValueError as error:
+        if _NO_MEMORY.search(str(error)) or jpeg.is_damaged(data):
+            raise
+        return _by_opencv(data, reduction)  # It is only untidy, or of a rare kind.
+    return np.ascontiguousarray(upright(pixels, header) if "exif" in header.info else pixels)
+
+
+def _by_opencv(data: bytes, reduction: int) -> Pixels:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), _BY_REDUCTION[reduction])
+    if pixels is None:
+        raise ValueError("unreadable")
     return np.asarray(pixels, np.uint8)
 
 
