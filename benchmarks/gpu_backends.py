@@ -25,7 +25,7 @@ from gatrack_model.backends.backend import Backend, joined, parked, part
 from gatrack_model.backends.devices import use_exact_convolutions
 from gatrack_model.backends.pytorch import TorchBackend
 from gatrack_model.catalog import ModelSource, find_model, new_tracker
-from gatrack_model.decoding import Picture, decode
+from gatrack_model.decoding.images import Picture, decode
 from gatrack_model.networks.building import load_model, load_network
 from gatrack_model.networks.fast.model import FastModel
 from gatrack_model.tracking.crops import Window

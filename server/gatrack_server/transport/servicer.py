@@ -157,8 +157,11 @@ class TrackerServicer:
         _log("resumed" if opening.resume else "opened", opening.session_id)
         inbox.recall(opening.session_id)
         stream = Stream(writer, inbox, self._engine, self._keeper, self._settings, self._metrics)
-        writer.task = work = asyncio.create_task(stream.run(greet=not plain))
         try:
+            # gRPC could never send the status if the work were cancelled while sending the headers.
+            await inbox.context.send_initial_metadata(())
+            writer.check()
+            writer.task = work = asyncio.create_task(stream.run(greet=not plain))
             # Waiting beside the work lets a stream end even if its client has stopped reading.
             endings: list[asyncio.Future[Any]] = [work, writer.revoked, self._stopping]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -170,7 +173,8 @@ class TrackerServicer:
                 await self._keeper.hand_over(writer)
                 raise ServerUnavailableError("the server is stopping")
         finally:
-            work.cancel()
+            if writer.task:
+                writer.task.cancel()
             self._keeper.release(writer)
 
     async def _get_session(self, inbox: Inbox, owner: str) -> pb.GetSessionResponse:
