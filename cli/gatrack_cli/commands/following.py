@@ -1,4 +1,4 @@
-"""A source's frames on their way through a session, with keyframes, and back into frame order."""
+"""A source's frames on their way through a session, and back into frame order."""
 
 import os
 import pickle
@@ -12,7 +12,9 @@ from gatrack import Frame, RemoveTarget, Result, SetTarget
 from gatrack._session.reading import ReadingSession
 from gatrack.video import Pixels, Video, VideoFrame
 from gatrack_cli.commands.interrupts import Interrupts
+from gatrack_cli.formats.clip import Clip
 from gatrack_cli.formats.keyframes import Keyframes
+from gatrack_model.formats.detection_file import DetectionFile
 
 Tracked: TypeAlias = Iterator[tuple[Pixels | None, Result]]
 """Each result with the picture that it belongs to, if one is wanted."""
@@ -20,19 +22,53 @@ Tracked: TypeAlias = Iterator[tuple[Pixels | None, Result]]
 _LENGTH_BYTES = 8
 
 
+class Names:
+    """Keeps a clip's marked targets apart from detected ones. Without a clip, it changes nothing.
+
+    A session cannot know the numbers that later keyframes will use. So marked targets travel
+    under names that are no numbers, and detected ones are numbered on from the highest of them.
+    """
+
+    def __init__(self, clip: Clip | None) -> None:
+        numbers = {name: clip.number(name) for name in clip.labels} if clip else {}
+        self._sent = {name: f"marked {number}" for name, number in numbers.items()}
+        self._marked = {sent: name for name, sent in self._sent.items()}
+        self._highest = max(numbers.values(), default=0)
+
+    def sent(self, name: str) -> str:
+        return self._sent.get(name, name)
+
+    def restore(self, result: Result) -> Result:
+        if not self._sent:
+            return result
+        targets = [replace(each, id=self._name(each.id)) for each in result.targets.values()]
+        return replace(
+            result,
+            targets={target.id: target for target in targets},
+            started=tuple(map(self._name, result.started)),
+            ended=tuple(map(self._name, result.ended)),
+        )
+
+    def _name(self, sent: str) -> str:
+        return self._marked.get(sent) or str(int(sent) + self._highest)
+
+
 def follow(
     session: ReadingSession,
     first: VideoFrame,
     video: Video,
     keyframes: Keyframes,
+    found: DetectionFile | None,
+    names: Names,
     interrupts: Interrupts,
 ) -> Tracked:
-    result = session.first_result
+    result = names.restore(session.first_result)
     yield first.pixels, result
-    results = session.track(_with_edits(video.frames, keyframes, set(result.targets)))
+    results = session.track(_to_send(video.frames, keyframes, found, names, set(result.targets)))
     for newer in interrupts.while_waiting(results):
         # The source drops frames too, which the session never sees.
-        result = replace(newer, dropped=tuple(range(result.frame_id + 1, newer.frame_id)))
+        dropped = tuple(range(result.frame_id + 1, newer.frame_id))
+        result = replace(names.restore(newer), dropped=dropped)
         yield cast(Pixels, cast(Frame, results.frame).image), result
 
 
@@ -53,19 +89,24 @@ def in_frame_order(tracked: Tracked, reopen: Callable[[int, int], Video] | None)
                 yield from zip(pictures, _popped(stack), strict=False)
 
 
-def _with_edits(
-    frames: Iterable[VideoFrame], keyframes: Keyframes, present: set[str]
+def _to_send(
+    frames: Iterable[VideoFrame],
+    keyframes: Keyframes,
+    found: DetectionFile | None,
+    names: Names,
+    present: set[str],
 ) -> Iterator[Frame]:
     for frame in frames:
         edits: list[SetTarget | RemoveTarget] = []
         for target, box in keyframes.boxes.get(frame.index, {}).items():
             if box:
                 present.add(target)
-                edits.append(SetTarget(target, box))
+                edits.append(SetTarget(names.sent(target), box))
             elif target in present:
                 present.remove(target)
-                edits.append(RemoveTarget(target))
-        yield Frame(frame.pixels, frame.index, frame.time_s, edits)
+                edits.append(RemoveTarget(names.sent(target)))
+        detections = found.at(frame.index) if found else None
+        yield Frame(frame.pixels, frame.index, frame.time_s, edits, detections)
 
 
 def _popped(stack: IO[bytes]) -> Iterator[Result]:

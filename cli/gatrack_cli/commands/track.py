@@ -13,7 +13,8 @@ from gatrack import Box, RunLengths
 from gatrack.errors import FileError
 from gatrack.video import Video, is_address
 from gatrack_cli.commands.connect import AnyClient, connect, server_options
-from gatrack_cli.commands.following import follow, in_frame_order
+from gatrack_cli.commands.detecting import Detecting, Room, detection_options, print_notes
+from gatrack_cli.commands.following import Names, follow, in_frame_order
 from gatrack_cli.commands.interrupts import Interrupts
 from gatrack_cli.commands.marks import checked_marks, parse_box, parse_points, read_masks
 from gatrack_cli.commands.progress import Progress
@@ -56,6 +57,13 @@ _FRAME = click.IntRange(min=0)
     help="A CSV of frame,target,x,y,width,height,label rows that add, correct and remove targets; "
     "or CVAT's video XML.",
 )
+@click.option(
+    "--detections",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A detector's boxes, which start and continue targets. Each line is "
+    "frame,id,left,top,width,height,score, with frames from 1, as in MOTChallenge.",
+)
+@detection_options
 @click.option("--start", type=_FRAME, metavar="N", help="The lowest frame to track, from 0.")
 @click.option("--end", type=_FRAME, metavar="N", help="The highest frame to track.")
 @click.option("--reverse", is_flag=True, help="Track from the highest frame back to the lowest.")
@@ -94,6 +102,8 @@ def command(
     clicks: Sequence[gatrack.Points],
     start_mask: Path | None,
     keyframe_file: Path | None,
+    detections: Path | None,
+    detecting: Detecting,
     start: int | None,
     end: int | None,
     reverse: bool,
@@ -113,14 +123,17 @@ def command(
     INPUT is a video, a folder of images, a camera's number, or an RTSP or HTTP address.
     Points and masks need --model accurate.
     """
-    if not (boxes or clicks or start_mask or keyframe_file):
-        raise click.UsageError("mark a target with --box, --point, --start-mask or --keyframes")
+    if not (boxes or clicks or start_mask or keyframe_file or detections):
+        raise click.UsageError(
+            "mark a target with --box, --point, --start-mask or --keyframes, or give --detections"
+        )
     destinations = Destinations(tables, format, render, masks)
-    destinations.check([Path(name) for name in (source, model, start_mask, keyframe_file) if name])
+    inputs = source, model, start_mask, keyframe_file, detections
+    destinations.check([Path(name) for name in inputs if name])
     regions = [RunLengths.encode(mask) for mask in read_masks(start_mask)] if start_mask else []
     names = [str(number) for number in range(len(boxes) + len(clicks) + len(regions))]
     keyframes = read_keyframes(keyframe_file, names) if keyframe_file else Keyframes()
-    start, end = _span(start, end, reverse, [] if names else keyframes.marked_frames)
+    start, end = _span(start, end, reverse, [] if names or detections else keyframes.marked_frames)
     is_camera = source.isdecimal() and not Path(source).exists()
 
     def reopen(start: int, end: int | None, reverse: bool = False) -> Video:
@@ -136,6 +149,7 @@ def command(
 
     interrupts = Interrupts()
     with ExitStack() as stack:
+        found = stack.enter_context(detecting.open(detections)) if detections else None
         # A live target moves on while a model loads. With a file, bad input is named first.
         client = connected() if is_camera or is_address(source) else None
         video = reopen(start, end, reverse)
@@ -145,6 +159,11 @@ def command(
         keyframes.fit(width, height, video.stored_size)
         if video.live and any(keyframes.boxes):
             raise click.UsageError("a live source drops frames, so only frame 0 can be a keyframe")
+        if found:
+            if video.live:
+                raise click.UsageError("a live source drops frames, so --detections cannot fit it")
+            found.fit(width, height)
+            print_notes(found)
         for name, box in keyframes.boxes.get(first.index, {}).items():
             if name in marks:
                 raise click.UsageError(
@@ -153,32 +172,40 @@ def command(
                 )
             marks |= {name: box} if box else {}
         clip = Clip(video.name, width, height, labels=dict.fromkeys(names, "") | keyframes.labels)
-        clip.stored_size = video.stored_size
+        clip.stored_size, clip.detected_labels = video.stored_size, found.labels if found else []
         destinations.check_targets(clip)
 
-        client = client or connected()
+        client, ids = client or connected(), Names(clip if found else None)
+        detected = found.at(first.index) if found else None
         session = stack.enter_context(
             client.start_session(
-                gatrack.Frame(first.pixels, first.index, first.time_s),
-                marks,
+                gatrack.Frame(first.pixels, first.index, first.time_s, detections=detected),
+                {ids.sent(name): mark for name, mark in marks.items()},
                 live=video.live,
                 masks=bool(masks or (render and client.info().masks)),
+                **detecting.settings,
             )
         )
         interrupts.hold()
         write = stack.enter_context(destinations.open(clip, video.frame_rate))
         stack.callback(lambda: setattr(clip, "frame_count", video.frame_count))
+        room = stack.enter_context(closing(Room()))
         # Rows on the terminal are progress enough, and a bar would garble them.
         hidden = not (tables or reverse) and sys.stdout.isatty()
         progress = stack.enter_context(closing(Progress(video, start, end, hidden)))
         if video.live:
             stack.enter_context(suppress(KeyboardInterrupt))  # It has no other end.
             stack.enter_context(logging_redirect_tqdm())
-        tracked = progress.watch(follow(session, first, video, keyframes, interrupts))
+        tracked = progress.watch(follow(session, first, video, keyframes, found, ids, interrupts))
         if reverse:
             tracked = in_frame_order(tracked, reopen if render else None)
         for pixels, result in tracked:
+            room.watch(result)
             write(pixels, result)
+        if found and video.frame_count:
+            found.note_end(video.frame_count)
+    if found:
+        print_notes(found)
     _report_unused(keyframes, progress.frames, video.frame_count)
 
 

@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter, mul
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 from xml.parsers import expat
 from xml.sax.saxutils import escape
 
-from gatrack import Box, Result
+from gatrack import Box, Result, Target
 from gatrack.errors import FileError
-from gatrack_cli.formats.clip import Clip, Write
+from gatrack_cli.formats.clip import DEFAULT_LABEL, Clip, Write
 from gatrack_model.formats.box_tables import Row
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -22,29 +22,36 @@ _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 @contextmanager
 def cvat_xml(file: TextIO, clip: Clip) -> Iterator[Write]:
     """The file goes track by track, so boxes wait on disk, in a nameless database."""
-    shown: dict[str, Box] = {}
+    shown: dict[str, Target] = {}
     following = 0
     stored = clip.stored_size or (clip.width, clip.height)
     scales = (stored[0] / clip.width, stored[1] / clip.height) * 2
 
-    def add(target: str, frame: int, box: Box, outside: bool) -> None:
-        row = clip.number(target), frame, target, outside, *map(mul, box.xyxy, scales)
+    def add(target: Target, frame: int, outside: bool) -> None:
+        corners = map(mul, cast(Box, target.box).xyxy, scales)
+        row = (
+            clip.number(target.id),
+            frame,
+            _text(clip.label(target) or DEFAULT_LABEL),
+            outside,
+            *corners,
+        )
         boxes.execute("insert into boxes values (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def write(result: Result) -> None:
         nonlocal shown, following
-        now = {target.id: target.box for target in result.targets.values() if target.box}
+        now = {target.id: target for target in result.targets.values() if target.box}
         is_next = result.frame_id - len(result.dropped) == following
         # CVAT carries a box onwards until it meets one that is outside.
-        for target, box in shown.items():
-            if not (is_next and target in now):
-                add(target, following, box, outside=True)
-        for target, box in now.items():
-            add(target, result.frame_id, box, outside=False)
+        for target in shown.values():
+            if not (is_next and target.id in now):
+                add(target, following, outside=True)
+        for target in now.values():
+            add(target, result.frame_id, outside=False)
         shown, following = now, result.frame_id + 1
 
     with closing(sqlite3.connect("")) as boxes:
-        boxes.execute("create table boxes (track, frame, target, outside, xtl, ytl, xbr, ybr)")
+        boxes.execute("create table boxes (track, frame, label, outside, xtl, ytl, xbr, ybr)")
         try:
             yield write
         finally:
@@ -89,10 +96,9 @@ def read_cvat_xml(path: Path) -> tuple[tuple[int, int] | None, list[tuple[int, R
 
 def _document(boxes: sqlite3.Connection, clip: Clip, size: int) -> Iterator[str]:
     width, height = clip.stored_size or (clip.width, clip.height)
-    targets = boxes.execute("select distinct target from boxes order by track")
     labels = "".join(
-        f"\n        <label><name>{_text(label)}</name><attributes/></label>"
-        for label in dict.fromkeys(clip.label(target) for (target,) in targets)
+        f"\n        <label><name>{label}</name><attributes/></label>"
+        for (label,) in boxes.execute("select label from boxes group by label order by min(track)")
     )
     yield f"""\
 <?xml version="1.0" encoding="utf-8"?>
@@ -112,8 +118,8 @@ def _document(boxes: sqlite3.Connection, clip: Clip, size: int) -> Iterator[str]
   </meta>
 """
     rows = boxes.execute("select * from boxes order by track, frame")
-    for (track, target), group in groupby(rows, itemgetter(0, 2)):
-        yield f'  <track id="{track}" label="{_text(clip.label(target))}" source="semi-auto">\n'
+    for (track, label), group in groupby(rows, itemgetter(0, 2)):
+        yield f'  <track id="{track}" label="{label}" source="semi-auto">\n'
         # Each is a keyframe, since CVAT imports no others.
         for _, frame, _, outside, left, top, right, bottom in group:
             yield (

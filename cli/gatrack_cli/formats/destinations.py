@@ -55,7 +55,8 @@ class Destinations:
                 raise click.UsageError(f"{flag} {path} would overwrite an input")
 
     def check_targets(self, clip: Clip) -> None:
-        highest, limit = max(map(clip.number, clip.labels)), mask_files.MAX_INDEXED_TARGETS
+        highest = max(map(clip.number, clip.labels), default=0)
+        limit = mask_files.MAX_INDEXED_TARGETS
         if self.masks and not mask_files.is_json(self.masks) and highest >= limit:
             raise click.UsageError(
                 f"an indexed PNG cannot hold {highest + 1} targets; use a .json file"

@@ -12,7 +12,8 @@ import numpy as np
 import PIL.Image
 
 from gatrack import Result
-from gatrack_cli.formats.clip import Clip, Write
+from gatrack.errors import FileError
+from gatrack_cli.formats.clip import DEFAULT_LABEL, Clip, Write
 from gatrack_cli.formats.partial import keeping_partial
 
 MAX_INDEXED_TARGETS = 255
@@ -28,7 +29,7 @@ def is_json(path: Path) -> bool:
 @contextmanager
 def coco_file(path: Path, clip: Clip) -> Iterator[Write]:
     """Annotations are written as they come, and the file is whole even after a failed run."""
-    labels = dict.fromkeys(map(clip.label, clip.labels))
+    labels = dict.fromkeys(label or DEFAULT_LABEL for label in clip.all_labels)
     categories = {label: number for number, label in enumerate(labels, 1)}
     size = {"width": clip.width, "height": clip.height}
     count = 0
@@ -42,7 +43,7 @@ def coco_file(path: Path, clip: Clip) -> Iterator[Write]:
                 annotation = {
                     "id": count + 1,
                     "image_id": result.frame_id,
-                    "category_id": categories[clip.label(target.id)],
+                    "category_id": categories[clip.label(target) or DEFAULT_LABEL],
                     "track_id": clip.number(target.id),
                     "bbox": [round(value, 2) for value in target.box],
                     "area": target.run_lengths.area,
@@ -80,7 +81,9 @@ def png_folder(folder: Path, clip: Clip) -> Iterator[Write]:
         # Where masks overlap, the surer one is drawn last.
         for target in sorted(result.targets.values(), key=lambda target: target.score):
             if (mask := target.mask) is not None:
-                labels[mask] = clip.number(target.id) + 1
+                if (number := clip.number(target.id)) >= MAX_INDEXED_TARGETS:
+                    raise FileError(f"an indexed PNG cannot hold target {number}; use a .json file")
+                labels[mask] = number + 1
         image = PIL.Image.fromarray(labels)
         image.putpalette(_PALETTE)
         image.save(folder / _png_name(result.frame_id))

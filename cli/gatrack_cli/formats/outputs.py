@@ -79,7 +79,8 @@ def draw(pixels: Pixels, result: Result, number: Callable[[str], int]) -> Pixels
                 pen.bitmap((left, 0), Image.fromarray(half), colour)
             corners = left - reach, top - reach, right - 1 + reach, bottom - 1 + reach
             pen.rectangle(corners, outline=colour, width=2 * reach + 1)
-            label(f"#{target.id} {target.score:.2f}", left - reach, top, colour)
+            name = " ".join([f"#{target.id}", *target.label.split()])
+            label(f"{name} {target.score:.2f}", left - reach, top, colour)
     if lost := [f"#{target.id}" for target in result.targets.values() if not target.box]:
         label(f"lost: {' '.join(lost)}", 0, 0, (90, 90, 255))
     return np.asarray(canvas)

@@ -29,14 +29,14 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
     rows = csv.writer(file, lineterminator="\n")
     # The csv module quotes only the line breaks that it ends rows with.
     quoted_rows = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    has_labels = any(clip.labels.values())
+    has_labels = any(clip.all_labels)
 
     def write_csv(result: Result) -> None:
         time_s = "" if result.timestamp is None else f"{result.timestamp:.6f}"
         for target in result.targets.values():
             box = [f"{value:.2f}" for value in target.box] if target.box else [""] * 4
             row = [result.frame_id, time_s, as_text(target.id), *box, f"{target.score:.3f}"]
-            label = [as_text(clip.labels.get(target.id, ""))] * has_labels
+            label = [as_text(clip.label(target))] * has_labels
             writer = quoted_rows if "\r" in "".join([target.id, *label]) else rows
             writer.writerow([*row, target.state, *label])
         file.flush()
@@ -45,7 +45,7 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
         targets = [
             {
                 "target": target.id,
-                "label": clip.labels.get(target.id) or None,
+                "label": clip.label(target) or None,
                 "box": target.box and [round(value, 2) for value in target.box],
                 "score": round(target.score, 3),
                 "state": target.state,
