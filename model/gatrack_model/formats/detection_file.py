@@ -57,7 +57,9 @@ class DetectionFile:
         if count:
             self._note(f"boxes that are empty or outside {frame} are left out", count, line)
             self._table.execute(f"delete from lines where {outside}")
-        if total >= _ENOUGH_BOXES and as_corners:
+        if not total:
+            self._note("it has no detections")
+        elif total >= _ENOUGH_BOXES and as_corners:
             self._note("the boxes look like two corners, but are read as left,top,width,height")
         elif total >= _ENOUGH_BOXES and right < _CORNER * width and bottom < _CORNER * height:
             self._note(

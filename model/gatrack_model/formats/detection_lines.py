@@ -38,21 +38,21 @@ class Line(NamedTuple):
 
 def read_lines(path: Path) -> Iterator[Line]:
     above: set[str] = set()
-    begun = False
+    begun = has_header = False
     for number, text in enumerate(_texts(path), 1):
         try:
             # A spreadsheet's errors, such as #REF!, are not comments.
             if not (cells := _split(text)) or re.match(r"#(?![A-Z/0]+[!?]|N/A)", cells[0]):
                 continue
             if not begun and 2 * sum(map(_is_number, cells)) <= len(cells):
-                _check_header(cells)
+                has_header |= _is_header(cells)
                 above.add(text)
             elif text not in above:
                 begun = True
                 yield _line(number, cells)
         except (ValueError, csv.Error) as error:
             raise FileError(f"{path}, line {number}: {error}") from error
-    if above and not begun:
+    if above and not (begun or has_header):
         raise FileError(f"{path} has no line of the form {_FORM}")
 
 
@@ -78,11 +78,12 @@ def _split(text: str) -> list[str]:
     return cells
 
 
-def _check_header(cells: list[str]) -> None:
+def _is_header(cells: list[str]) -> bool:
     names = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in cells]
     is_header = len(names) > 4 and any(re.fullmatch(r"frame\w*|x\d?|left", name) for name in names)
     if is_header and not _HEADER.fullmatch(",".join(names)):
         raise ValueError(f"the columns must be {_FORM}, in that order")
+    return is_header
 
 
 def _line(number: int, cells: list[str]) -> Line:
@@ -114,6 +115,8 @@ def _label(rest: list[str]) -> str:
         is_place = len(rest) == 3 and _is_number(rest[1]) and _number(rest[1]) != -1
         kind = _number(label)
         return str(int(kind)) if kind >= 0 and kind.is_integer() and not is_place else ""
+    if re.fullmatch(r"\(1\)|1-", label):  # How a spreadsheet may write -1.
+        return ""
     if "\ufffd" in label or len(label) > MAX_LABEL_LENGTH:
         raise ValueError(f"a label must be UTF-8 text of up to {MAX_LABEL_LENGTH} characters")
     return label

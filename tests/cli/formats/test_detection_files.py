@@ -75,6 +75,14 @@ def test_other_columns_are_refused(read):
         read(f"frame,id,x1,y1,x2,y2,score\n{CLEAN}")
 
 
+def test_a_file_without_detections_is_told(read):
+    for text in "", "frame,id,x,y,w,h,score":
+        found, notes = read(text)
+        assert (found, notes.endswith("no detections")) == ([[]] * 3, True)
+    with pytest.raises(FileError, match="has no line of the form"):
+        read('{"boxes": []}')
+
+
 def test_scores_on_other_scales(read):
     assert read(CLEAN.replace("0.5,", "50,").replace("0.9", "90"), None, (0, 100))[0] == READ
     assert read(CLEAN, None, (0, 100))[0] == READ
