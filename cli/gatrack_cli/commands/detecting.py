@@ -23,6 +23,8 @@ class Detecting:
     score_range: tuple[float, float] | None
     forget_after_frames: int
     min_start_score: float
+    flags: list[str]
+    """The options that were given."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,7 +74,7 @@ def parse_score_range(text: str) -> tuple[float, float]:
 
 
 def detection_options(command: Command) -> Command:
-    """For a command with `--detections`. It is given them as one argument, `detecting`."""
+    """The command is given them as one argument, `detecting`."""
 
     @click.option(
         "--detect-every",
@@ -103,11 +105,9 @@ def detection_options(command: Command) -> Command:
     )
     @wraps(command)
     def gathering(**given: Any) -> Any:
-        values = {field.name: given.pop(field.name) for field in fields(Detecting)}
+        values = {field.name: given.pop(field.name) for field in fields(Detecting)[:-1]}
         source = click.get_current_context().get_parameter_source
-        for name in values:
-            if source(name) != ParameterSource.DEFAULT and not given["detections"]:
-                raise click.UsageError(f"--{name.replace('_', '-')} needs --detections")
-        return command(**given, detecting=Detecting(**values))
+        flags = [f"--{n.replace('_', '-')}" for n in values if source(n) != ParameterSource.DEFAULT]
+        return command(**given, detecting=Detecting(**values, flags=flags))
 
     return cast(Command, gathering)

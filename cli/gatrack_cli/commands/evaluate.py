@@ -14,6 +14,8 @@ import gatrack
 from gatrack._frames import Edit
 from gatrack.video import Pixels
 from gatrack_cli.commands.connect import AnyClient, connect, server_options
+from gatrack_cli.commands.detecting import Detecting, detection_options
+from gatrack_cli.commands.identities import score_identities
 from gatrack_model.datasets import find_sequences
 from gatrack_model.datasets.lasot import TEST_LIST, TEST_SEQUENCES
 from gatrack_model.datasets.mot import find_crowds
@@ -33,6 +35,12 @@ _TITLES = {
     "followed": "followed",
     "wrong": "wrong",
     "score_auroc": "score AUROC",
+    "hota": "HOTA",
+    "det_a": "DetA",
+    "ass_a": "AssA",
+    "idf1": "IDF1",
+    "mota": "MOTA",
+    "switches": "switches",
 }
 
 
@@ -101,9 +109,20 @@ class SessionGroup(ExitStack):
     help="Also stage this many cuts, occluders and exits in each sequence.",
 )
 @click.option(
+    "--detections",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The detections in each MOTChallenge folder: det/det.txt or det.txt by default.",
+)
+@detection_options
+@click.option(
+    "--marks",
+    is_flag=True,
+    help="Track each person of a MOTChallenge video from one true box, not from detections.",
+)
+@click.option(
     "--shared",
     is_flag=True,
-    help="Track all the people of a MOTChallenge video in one session, not in one each.",
+    help="As --marks, but with all the people of a video in one session, not in one each.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
 @server_options
@@ -115,6 +134,9 @@ def command(
     plot: Path | None,
     starts: int | None,
     absences: int | None,
+    detections: Path | None,
+    detecting: Detecting,
+    marks: bool,
     shared: bool,
     as_json: bool,
     server: str | None,
@@ -126,8 +148,11 @@ def command(
 
     FOLDER is OTB, UAV123, a split of GOT-10k, LaSOT or MOTChallenge as downloaded, or else a
     sequence or a folder of them. A sequence has a video or img/, and groundtruth_rect.txt or
-    the CSV that `gatrack track` wrote.
+    the CSV that `gatrack track` wrote. A MOTChallenge folder with detections is tracked from
+    those, and scored by HOTA, IDF1 and MOTA.
     """
+    for_detections = ["--detections"] * bool(detections) + detecting.flags
+    for_marks = ["--marks"] * marks + ["--shared"] * shared
     if crowds := find_crowds(folder):
         options = {
             "protocol": protocol,
@@ -138,13 +163,22 @@ def command(
         }
         if given := [name for name, value in options.items() if value]:
             raise click.UsageError(f"--{given[0]} is not for MOTChallenge folders, as {folder} is")
+        for_marks += ["--starts"] * bool(starts)
+        if for_detections and for_marks:
+            raise click.UsageError(f"{for_marks[0]} cannot go with {for_detections[0]}")
+        if for_detections or (not for_marks and any(crowd.detections() for crowd in crowds)):
+            click.echo(f"Protocol: mot-detections; videos: {len(crowds)}", err=True)
+            with connect(server, model, device, preset) as client:
+                report = score_identities(client, crowds, detections, detecting)
+            click.echo(json.dumps(report)) if as_json else _print_scores(report, "video", "all")
+            return
         click.echo(f"Protocol: mot; videos: {len(crowds)}", err=True)
         with connect(server, model, device, preset) as client:
             report = score_crowds(crowds, partial(SessionGroup, client), starts or 0, shared)
         click.echo(json.dumps(report)) if as_json else _print_scores(report, "target")
         return
-    if shared:
-        raise click.UsageError(f"--shared is for MOTChallenge folders, and {folder} is not one")
+    if given := for_detections + for_marks:
+        raise click.UsageError(f"{given[0]} is for MOTChallenge folders, and {folder} is not one")
     if plot:
         _check_plot(plot, output)
     if names is None and (folder / TEST_LIST).is_file():
@@ -212,10 +246,10 @@ def _print_losses(report: dict[str, Any]) -> None:
         click.echo(f"{figure.replace('_', ' '):24}" + "".join(f"{cell:>10}" for cell in cells))
 
 
-def _print_scores(report: dict[str, Any], kind: str = "sequence") -> None:
+def _print_scores(report: dict[str, Any], kind: str = "sequence", last: str = "mean") -> None:
     figures = [key for key in _TITLES if report.get(key) is not None]
     rows = report[f"{kind}s"]
-    mean = report | {"name": "mean", "frames": sum(row["frames"] for row in rows)}
+    mean = report | {"name": last, "frames": sum(row["frames"] for row in rows)}
     _print_table(kind, "frames", figures, [*rows, mean])
     if report.get("attributes"):
         click.echo()
@@ -225,7 +259,8 @@ def _print_scores(report: dict[str, Any], kind: str = "sequence") -> None:
 def _print_table(title: str, count: str, figures: list[str], rows: list[dict[str, Any]]) -> None:
     lines = [[title, count, *(_TITLES[key] for key in figures)]]
     for row in rows:
-        cells = ("-" if row[key] is None else f"{row[key]:.3f}" for key in figures)
+        forms = {key: "d" if key == "switches" else ".3f" for key in figures}
+        cells = ("-" if row[key] is None else format(row[key], forms[key]) for key in figures)
         lines.append([row["name"], str(row[count]), *cells])
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     for name, *rest in lines:

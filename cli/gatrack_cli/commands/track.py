@@ -127,6 +127,8 @@ def command(
         raise click.UsageError(
             "mark a target with --box, --point, --start-mask or --keyframes, or give --detections"
         )
+    if detecting.flags and not detections:
+        raise click.UsageError(f"{detecting.flags[0]} needs --detections")
     destinations = Destinations(tables, format, render, masks)
     inputs = source, model, start_mask, keyframe_file, detections
     destinations.check([Path(name) for name in inputs if name])

@@ -3,11 +3,13 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from natsort import natsorted
+from numpy.typing import NDArray
 
 from gatrack.errors import DatasetError
 from gatrack.geometry import Box
@@ -15,6 +17,10 @@ from gatrack.video import Pixels, open_video
 from gatrack_model.formats.ground_truth import Rows, read_text
 
 _TRUTHS, _FOOTAGE = ("gt/gt.txt", "gt.txt"), ("img1", "img", "video.mp4")
+_DETECTIONS = "det/det.txt", "det.txt"
+_PEDESTRIAN = 1
+# Riders, people who never move, figures such as mannequins, and reflections. MOT20 adds vehicles.
+_DISTRACTORS, _MOT20_DISTRACTORS = (2, 7, 8, 12), (2, 6, 7, 8, 12)
 _VISIBLE, _MARKABLE = 0.5, 0.8
 _MIN_VISIBLE_FRAMES = 20
 # A tracker must also notice that a person has gone.
@@ -32,12 +38,46 @@ class Person(NamedTuple):
     visible: set[int]
 
 
+class Truth(NamedTuple):
+    """What identities are scored against."""
+
+    rows: Rows
+    """Frame, id, x, y, width and height. Frames and pixels count from 0."""
+    scored: NDArray[np.bool_]
+    distractors: NDArray[np.bool_]
+    """A box on one of these is neither right nor wrong."""
+
+
 @dataclass(frozen=True)
 class Crowd:
     name: str
     footage: Path
-    table: Rows
-    """A row for each label: frame, id, x, y, width, height and visibility."""
+    lines: Rows
+    """Those of gt.txt, each with frame, id, x, y, width, height, flag, class and visibility."""
+
+    @cached_property
+    def table(self) -> Rows:
+        """A row for each label that is scored: frame, id, x, y, width, height and visibility."""
+        scored: Rows = self.lines[self.lines[:, 6] != 0]
+        return np.delete(scored, [6, 7], axis=1)
+
+    def detections(self, name: Path | None = None) -> Path | None:
+        """The file of that name in its folder, or the benchmark's own."""
+        return _first(self.footage.parent, (str(name), f"det/{name}") if name else _DETECTIONS)
+
+    def truth(self) -> Truth:
+        flags, classes = self.lines[:, 6:8].T
+        if not (scored := (flags != 0) & (classes <= _PEDESTRIAN)).any():
+            raise DatasetError(
+                f"the gt.txt of {self.name} has no line whose class, the eighth number, is 1"
+            )
+        pairs, counts = np.unique(self.lines[scored, :2], axis=0, return_counts=True)
+        for frame, number in pairs[counts > 1]:
+            raise DatasetError(
+                f"the gt.txt of {self.name} has id {number:g} twice in frame {frame:.0f}"
+            )
+        kinds = _MOT20_DISTRACTORS if self.name.startswith("MOT20") else _DISTRACTORS
+        return Truth(self.lines[:, :6] - (1, 0, 1, 1, 0, 0), scored, np.isin(classes, kinds))
 
     def frames(self) -> Iterator[Pixels]:
         count = 0
@@ -107,11 +147,12 @@ def _read(folder: Path) -> Crowd | None:
         raise DatasetError(f"{truth}: {rule}; {error}") from error
     if rows.shape[1] < 6 or not np.isfinite(rows).all() or rows[:, 0].min() < 1:
         raise DatasetError(f"{truth}: {rule}, all finite, with frames counted from 1")
-    # A flag of 0 marks what is not scored. MOT15's ten columns end in a place, not a visibility.
-    if not len(rows := rows[rows[:, 6] != 0] if rows.shape[1] > 6 else rows):
+    # A flag of 0 marks what is not scored. MOT15's ten columns end in a place, not a class.
+    given = rows[:, :7] if rows.shape[1] > 9 else rows
+    rows = np.pad(given, ((0, 0), (0, 9 - given.shape[1])), constant_values=1)
+    if not rows[:, 6].any():
         raise DatasetError(f"{truth} has no line whose flag, the seventh number, is not 0")
-    visibility = rows[:, 8] if rows.shape[1] == 9 else np.ones(len(rows))
-    return Crowd(folder.resolve().name, footage, np.column_stack([rows[:, :6], visibility]))
+    return Crowd(folder.resolve().name, footage, rows)
 
 
 def _first(folder: Path, names: tuple[str, ...]) -> Path | None:
