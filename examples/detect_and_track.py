@@ -1,9 +1,8 @@
-"""Runs a detector on every 30th frame, and tracks its objects between.
+"""Runs a detector on every 10th frame, and counts the objects that cross the picture's middle.
 
 After `gatrack demo`: python examples/detect_and_track.py gatrack-demo/clip.mp4 [HOST:PORT]
 """
 
-import itertools
 import sys
 
 import cv2
@@ -11,10 +10,9 @@ import numpy as np
 import supervision as sv
 
 import gatrack
-from gatrack.integrations.supervision import to_detections, to_targets
+from gatrack.integrations.supervision import Tracker
 
-DETECT_EVERY = 30
-SAME_OBJECT_IOU = 0.3
+DETECT_EVERY = 10
 
 
 def detect(pixels) -> sv.Detections:
@@ -26,38 +24,19 @@ def detect(pixels) -> sv.Detections:
     return sv.Detections(np.array(boxes, float).reshape(-1, 4))
 
 
-def reconcile(detected, latest, fresh_ids):
-    """Edits that correct the targets which were detected, add the new ones and drop the rest."""
-    unmatched = dict(latest.targets)
-    for box in to_targets(detected).values():
-        overlaps = {name: t.box.iou(box) for name, t in unmatched.items() if t.box}
-        name = max(overlaps, key=overlaps.get, default=None)
-        if name is None or overlaps[name] < SAME_OBJECT_IOU:
-            name = str(next(fresh_ids))
-        unmatched.pop(name, None)
-        yield gatrack.SetTarget(name, box)
-    yield from map(gatrack.RemoveTarget, unmatched)
-
-
 def main(video, server=None):
-    frames = (frame.pixels for frame in gatrack.open_video(video).frames)
-    first = next(frames)
-    targets = to_targets(detect(first))
-    fresh_ids = itertools.count(len(targets))
-    with (
-        gatrack.Client(server or gatrack.local_server()) as client,
-        client.start_session(first, targets) as session,
-    ):
-        result = session.first_result
-        for index, pixels in enumerate(frames, 1):
-            due = index % DETECT_EVERY == 0
-            edits = list(reconcile(detect(pixels), result, fresh_ids)) if due else []
-            result = session.update(gatrack.Frame(pixels, edits=edits))
-            tracked = to_detections(result)  # Ready for supervision's annotators and zones.
-            print(
-                index,
-                dict(zip(tracked.tracker_id.tolist(), tracked.xyxy.round().tolist(), strict=True)),
-            )
+    height, width = next(gatrack.open_video(video).frames).pixels.shape[:2]
+    ends = sv.Point(width / 2, 0), sv.Point(width / 2, height)
+    line = sv.LineZone(*ends, triggering_anchors=[sv.Position.CENTER])
+    client = gatrack.Client(server) if server else gatrack.LocalClient()
+    with client, Tracker(client) as tracker:
+        for frame in gatrack.open_video(video).frames:
+            found = detect(frame.pixels) if frame.index % DETECT_EVERY == 0 else None
+            tracked = tracker.update(frame.pixels, found)
+            for side, crossed in zip(("right", "left"), line.trigger(tracked), strict=True):
+                for target in tracked.tracker_id[crossed]:
+                    print(f"frame {frame.index}: target {target} crossed to the {side}")
+    print(f"{line.in_count} to the right, {line.out_count} to the left")
 
 
 if __name__ == "__main__":

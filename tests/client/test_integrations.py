@@ -2,6 +2,8 @@
 
 import ast
 import gc
+import re
+import runpy
 import subprocess
 import sys
 from contextlib import closing
@@ -18,7 +20,7 @@ from clips import Clip, mean_iou, without
 from gatrack import Box
 from gatrack.errors import ConfigurationError
 from gatrack.integrations import cvat, got10k
-from gatrack.integrations.supervision import to_detections, to_targets
+from gatrack.integrations.supervision import Tracker, to_detections, to_targets
 from gatrack_cli.formats.outputs import VideoWriter
 from harness import eventually
 from tools import ROOT
@@ -55,11 +57,20 @@ def test_the_example_opencv_switch(demo):
 
 def test_the_example_detect_and_track(demo, process):
     clip, video = demo
-    lines = run_example("detect_and_track.py", video, process.address)
-    tracked = [ast.literal_eval(line.partition(" ")[2]) for line in lines]
-    assert all(list(boxes) == [0, 1] for boxes in tracked)
-    for name, truth in enumerate([clip.ball, clip.fish]):
-        assert mean_iou([Box.from_xyxy(*boxes[name]) for boxes in tracked], truth[1:]) > 0.6
+    crossing, total = run_example("detect_and_track.py", video, process.address)
+    frame = re.fullmatch(r"frame (\d+): target 1 crossed to the right", crossing)[1]
+    assert clip.ball[int(frame)].center.x == pytest.approx(320, abs=15)
+    assert total == "1 to the right, 0 to the left"
+
+
+def test_the_guide_s_programs_count_the_ball(demo, capsys):
+    detect = runpy.run_path(EXAMPLES / "detect_and_track.py")["detect"]
+    page = (ROOT / "docs" / "detections.md").read_text()
+    printed = []
+    for code in re.findall(r"```py\n(import .*?)```", page, re.DOTALL):
+        exec(code.replace("gatrack-demo/clip.mp4", str(demo[1])), {"detect": detect})
+        printed.append(capsys.readouterr().out)
+    assert printed == ["1 0\n", "0 ('1', '2') ()\n"]
 
 
 def test_the_example_pan_tilt(demo, process):
@@ -139,6 +150,23 @@ def test_the_cvat_function_takes_more_shapes_than_there_are_slots(serve, clip):
     for state in [function.init_tracking_state(None, first, marked) for _ in range(6)]:
         assert Box.from_xyxy(*function.track(None, second, state).points).iou(clip.ball[1]) > 0.7
     assert served.metric("sessions") == 2
+
+
+@pytest.mark.parametrize("names", [{}, {"class_name": np.array(["ball", "fish"])}])
+def test_detections_get_ids_and_keep_their_classes_in_one_call(clip, names):
+    xyxy = np.array([clip.ball[1].xyxy, clip.fish[1].xyxy], np.float32)
+    found = sv.Detections(xyxy, None, np.float32([0.9, 0.5]), np.array([32, 0]), data=names)
+    with Tracker(min_start_score=0.4, forget_after_frames=0) as tracker:
+        assert len(tracker.update(clip.frames[0], sv.Detections.empty())) == 0
+        with pytest.raises(gatrack.InvalidBoxError, match="detection 0"):
+            tracker.update(clip.frames[1], sv.Detections(xyxy + 1000))
+        assert np.array_equal(tracker.update(clip.frames[1], found).xyxy, xyxy)
+        later = tracker.update(clip.frames[2])
+        assert (later.tracker_id.tolist(), later.class_id.tolist()) == ([1, 2], [32, 0])
+        assert later["class_name"].tolist() == (["ball", "fish"] if names else ["32", "0"])
+        assert mean_iou([Box.from_xyxy(*b) for b in later.xyxy], [clip.ball[2], clip.fish[2]]) > 0.7
+        assert len(tracker.update(clip.frames[3] * 0, sv.Detections.empty())["class_name"]) == 0
+        assert tracker.result.ended == ("1", "2")
 
 
 def test_detections_go_there_and_back(served, clip):
