@@ -175,6 +175,7 @@ def main(output, only: tuple[str, ...], section: str | None, **given) -> None:
     print(
         f"# gatrack on {name}\n\nPyTorch {torch.__version__}, {usable_cores()} cores", file=output
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a section ends too.
     figures, failed = {}, []
     deadline = time.monotonic() + sum(limit_s for _, limit_s, _ in SECTIONS.values())
     chosen = [SECTIONS[key] + (key,) for key in only or SECTIONS]

@@ -79,7 +79,7 @@ def install_stopwatch() -> None:
 
 async def serve() -> None:
     ModelSource.open = lambda *given, **options: StandIn(*given, **options)
-    async with run_server(Settings(port=0, metrics_port=0, workers=2, threads=4)) as server:
+    async with run_server(Settings(port=0, metrics_port=0, workers=2)) as server:
         pids = [child.process.pid for child in server.front.children.values()]
         print(server.address, server.metrics_url, *pids, flush=True)
         await asyncio.to_thread(sys.stdin.read)
@@ -146,8 +146,8 @@ def main(rounds: int, seconds: float, targets: int) -> None:
                 f"a worker, {sessions} sessions: {one:.3f} a frame, {further:.4f} a further target"
             )
     # The network must be the slowest stage, or its batches would not fill.
-    with (server := Server(pause_s=0.015)).process:
-        _, target, batch = measured(server, 32, targets)
+    with (server := Server(pause_s=0.025)).process:
+        _, target, batch = measured(server, 64, targets)
         print(f"the device process: {target:.4f} a target, in batches of {batch:.0f} of {BATCH}")
 
 
