@@ -56,8 +56,9 @@ def opened(source: ModelSource, device: torch.device, batch: int, variant: Varia
         if variant.channels_last:
             network.to(memory_format=torch.channels_last)
         model = FastModel(network, source.model.thresholds, device, variant.half)
-        if variant.compiled:  # A batch of one is compiled apart, and all others share their code.
-            model.step = torch.compile(model.step, dynamic=True)
+        if variant.compiled:  # Only for full batches, since each size takes long to compile.
+            eager, full = model.step, torch.compile(model.step, dynamic=False)
+            model.step = lambda crops, *rest: (full if len(crops) == batch else eager)(crops, *rest)
         return model
 
     use_exact_convolutions(device)
@@ -114,9 +115,9 @@ def compare(source: ModelSource, options, batch: int, variants: list[Variant]) -
     print(f"{'':40}  start s  IoU with the CPU  updates/s in batches of {sizes}")
     for variant in variants:
         began = time.perf_counter()
-        backend = opened(source, device, batch, variant)
+        (backend := opened(source, device, batch, variant)).warm_up()
         started_s, step = time.perf_counter() - began, steps_for(backend, 2 * batch)
-        pairs = zip(boxes_of(backend, part(step, slice(few))), expected, strict=True)
+        pairs = zip(boxes_of(backend, part(step, slice(batch)))[:few], expected, strict=True)
         overlap = fmean(a.iou(b) if b.area else not a.area for a, b in pairs)
 
         def update(rows: Step, backend: Backend = backend) -> None:
