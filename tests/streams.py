@@ -24,10 +24,11 @@ def there_and_back(length):
 class RtspCamera(_Program):
     """MediaMTX, fed with the frames there and back. `stop` is a SIGKILL."""
 
-    def __init__(self, frames, folder):
+    def __init__(self, frames, folder, **encoding):
         self.port = free_port()
         self.url = f"rtsp://viewer:{PASSWORD}@127.0.0.1:{self.port}/cam"
         self._frames, self._numbers = frames, there_and_back(len(frames))
+        self._encoding = encoding
         self._settings = folder / "mediamtx.yml"
         users = [
             {"user": "any", "permissions": [{"action": "publish"}]},
@@ -53,14 +54,15 @@ class RtspCamera(_Program):
         url, tcp = f"rtsp://127.0.0.1:{self.port}/cam", {"rtsp_transport": "tcp"}
         quick = {"preset": "ultrafast", "tune": "zerolatency", "g": "5", "threads": "1"}
         with contextlib.suppress(av.FFmpegError), av.open(url, "w", "rtsp", tcp) as container:
-            stream = container.add_stream("libx264", RATE, options=quick)
+            stream = container.add_stream("libx264", RATE, options=quick | self._encoding)
             stream.height, stream.width = self._frames[0].shape[:2]
             began = time.monotonic()
             for tick, number in enumerate(self._numbers):
                 frame = av.VideoFrame.from_ndarray(self._frames[number], format="bgr24")
                 frame.pts, frame.time_base = tick, Fraction(1, RATE)
-                container.mux(stream.encode(frame))
-                publishing.set()
+                for packet in stream.encode(frame):
+                    container.mux(packet)
+                    publishing.set()
                 time.sleep(max(0, began + tick / RATE - time.monotonic()))
 
 

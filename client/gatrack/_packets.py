@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import Self
 
-from gatrack.errors import InvalidFrameError
+from gatrack.errors import InvalidFrameError, VideoError
 
 CODECS = ("h264", "hevc")
 START_CODES = b"\0\0\x01", b"\0\0\0\x01"
 MAX_REORDER_DEPTH = 16
 MAX_PACKETS = 1024
 """In one frame's message, and so from a keyframe to a picture that a stream can begin with."""
+
+
+class OnlyFramesError(VideoError):
+    """The source is whole, but cannot go as packets."""
+
+    @classmethod
+    def of(cls, name: str, cause: str) -> Self:
+        return cls(f"{name} cannot be read as packets, only as frames: {cause}")
 
 
 @dataclass(frozen=True, slots=True)

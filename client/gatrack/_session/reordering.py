@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gatrack._frames import Frame, Image
-from gatrack._packets import MAX_PACKETS, Packet, Unit, Units, VideoFormat
+from gatrack._packets import MAX_PACKETS, Packet, Unit, Units
 
 
 class Picture(NamedTuple):
@@ -21,6 +21,8 @@ class Picture(NamedTuple):
     """They go on past its own, far enough for a decoder to let go of it."""
     last: bool
     """No more follow, so the decoder must be drained instead."""
+    run: int
+    """Pictures of different runs share no packets, even if those have the same numbers."""
 
 
 Ordered = Frame | Image | Picture
@@ -37,6 +39,7 @@ class Reorderer:
         self._latest: Packet | None = None  # Of those that were let go.
         self._first_number: int | None = None  # Since the last flush.
         self._first_index = -math.inf
+        self._run = 0
 
     def first(self, given: Frame | Image) -> Ordered:
         """A session's first frame. Pictures that are shown before it will get no answer."""
@@ -71,6 +74,10 @@ class Reorderer:
         """Such as the same file again, or a camera that has changed its settings."""
         if any(packet.format != each.format for *_, each in self._waiting[:1]):
             return True
+        # Another file's numbers may carry on from these.
+        for each in packet.earlier[:1]:
+            if self._known.get(each.number, each).data != each.data:
+                return True
         if (latest := self._latest) is None:
             return False
         is_repeat = packet.number <= latest.number and packet.index <= latest.index
@@ -79,6 +86,7 @@ class Reorderer:
     def _start_afresh(self) -> list[Ordered]:
         ready = self.flush()
         self._known, self._latest, self._first_index = {}, None, -math.inf
+        self._run += 1
         return ready
 
     def _let_go(self, last: bool) -> Picture:
@@ -91,14 +99,14 @@ class Reorderer:
         while size > self._max_bytes and len(needs) > 1:
             size -= len(needs.pop(0).data)
         self._known, self._latest = {each.number: each for each in needs}, packet
-        return Picture(given, packet, tuple(needs), last)
+        return Picture(given, packet, tuple(needs), last, self._run)
 
 
 class Sent:
     """What one decoder has been given."""
 
     def __init__(self) -> None:
-        self._format: VideoFormat | None = None
+        self._run: int | None = None
         self._number = self._index = 0
         self._drained = False
 
@@ -106,7 +114,7 @@ class Sent:
         packet, needs = picture.packet, picture.needs
         unsent = [each for each in needs if each.number > self._number]
         restarts = (
-            packet.format != self._format
+            picture.run != self._run
             or packet.index <= self._index
             or (self._drained and bool(unsent))
             or (needs[0].keyframe and needs[0].number > self._number + 1)
@@ -117,5 +125,5 @@ class Sent:
         for each in unsent:
             units.append(Unit(each.data, each.index, each.keyframe, each.number > self._number + 1))
             self._number = each.number
-        self._format, self._index, self._drained = packet.format, packet.index, picture.last
+        self._run, self._index, self._drained = picture.run, packet.index, picture.last
         return Units(packet.format if restarts else None, units, packet.index, picture.last)

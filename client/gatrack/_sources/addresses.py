@@ -5,7 +5,8 @@ import re
 
 from gatrack.errors import VideoError
 
-_SCHEMES = ("rtsp", "rtsps", "http", "https")
+STANDARD_INPUT = "-"
+_SCHEMES = ("rtsp", "rtsps", "http", "https", "udp", "tcp", "srt")
 # Mistyped ones count too, or they would be shown as the names of missing files.
 _ADDRESS = "|".join(
     [
@@ -16,7 +17,9 @@ _ADDRESS = "|".join(
         r"(?<![\w./-])(?://)?(?:\d+(?:\.\d+){3}|(?:[\w.-]+|\[[\w:]+\]):\d{1,5})[/?]\S*",
     ]
 )
-_PARTS = re.compile(r"(\w+)://(?:[^/?#]*@)?((?:[\w.-]+|\[[\w:.%]+\])(?::\d{1,5})?)([/?#].*)?")
+# An address to listen at may leave out the host.
+_HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d{1,5})?|:\d{1,5}"
+_PARTS = re.compile(rf"(\w+)://(?:[^/?#]*@)?({_HOST})([/?#].*)?")
 
 
 def is_address(text: str) -> bool:

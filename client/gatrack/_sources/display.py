@@ -1,12 +1,14 @@
 """From a decoded frame to the picture that a player shows: upright, in square pixels and 8 bits."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import Any
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
+from gatrack._packets import VideoFormat
 from gatrack._sources import hdr
 from gatrack._sources.levels import Levels, Pixels, in_colour, to_8_bits
 from gatrack.errors import VideoError
@@ -25,19 +27,25 @@ class Display:
     def __init__(
         self,
         name: str,
-        stream: av.VideoStream,
+        codec: av.VideoCodecContext,
+        aspect: Fraction | None,
         first: av.VideoFrame,
         samples: Iterable[av.VideoFrame],
     ) -> None:
         """`samples` are spread over the video, and read only if it is deep. A stream has none."""
         self._name = name
-        self._colours = stream.codec_context.color_trc, stream.codec_context.color_primaries
-        self._size = round(first.width * (stream.sample_aspect_ratio or 1)), first.height
+        self._colours = codec.color_trc, codec.color_primaries
+        # A stream that is joined between keyframes tells its pixels' shape only to the decoder.
+        self._size = round(first.width * (aspect or codec.sample_aspect_ratio or 1)), first.height
+        self._aspect = self._size[0] / first.width
         # It takes a stored (x, y) to the shown one.
-        self._matrix = np.eye(2, dtype=np.int32)
+        matrix = np.eye(2, dtype=np.int32)
         if (data := first.side_data.get("DISPLAYMATRIX")) is not None:
-            self._matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
-        self._is_turned = abs(self._matrix[0, 1]) > abs(self._matrix[0, 0])
+            matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2]
+        self._is_turned = abs(matrix[0, 1]) > abs(matrix[0, 0])
+        factors = (matrix[::-1] if self._is_turned else matrix).diagonal()
+        self._across, self._down = (-1 if factor < 0 else 1 for factor in factors)
+        self.size = self._size[::-1] if self._is_turned else self._size
         width, height = first.width, first.height
         self.stored_size = (height, width) if self._is_turned else (width, height)
 
@@ -59,11 +67,27 @@ class Display:
             pixels = self._converted(frame, "bgr24")
         if hdr.needs_mapping(*self._colours):
             pixels = hdr.to_bt709(pixels, *self._colours)
-        matrix = self._matrix
+        pixels = pixels.swapaxes(0, 1) if self._is_turned else pixels
+        return np.ascontiguousarray(pixels[:: self._down, :: self._across], np.uint8)
+
+    @property
+    def is_stretched(self) -> bool:
+        return self._stretches
+
+    def format(self, codec: str, reorder_depth: int) -> VideoFormat:
+        """It tells a decoder elsewhere to show the frames as they are shown here."""
         if self._is_turned:
-            pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
-        across, down = (-1 if factor < 0 else 1 for factor in matrix.diagonal())
-        return np.ascontiguousarray(pixels[::down, ::across], np.uint8)
+            rotation, mirrored = 90 if self._across < 0 else 270, self._across == self._down
+        else:
+            rotation, mirrored = 180 if self._down < 0 else 0, self._across != self._down
+        return VideoFormat(codec, b"", reorder_depth, rotation, mirrored, self._aspect)
+
+    def check_colours(self, frame: av.VideoFrame) -> None:
+        if (matrix := _REFUSED.get(frame.colorspace)) and not self._is_grey:
+            raise VideoError(
+                f"{self._name} stores its colours as {matrix}, which cannot be read; "
+                "convert it to BT.709"
+            )
 
     def _is_raw(self, levels: Levels) -> bool:
         return self._is_grey or levels.high - levels.low < _MIN_PICTURE_SPAN
@@ -74,11 +98,7 @@ class Display:
         return self._converted(frame, "rgb48le")[..., ::-1]
 
     def _converted(self, frame: av.VideoFrame, layout: str) -> NDArray[Any]:
-        if (matrix := _REFUSED.get(frame.colorspace)) and not self._is_grey:
-            raise VideoError(
-                f"{self._name} stores its colours as {matrix}, which cannot be read; "
-                "convert it to BT.709"
-            )
+        self.check_colours(frame)
         frame.colorspace = _TWINS.get(frame.colorspace, frame.colorspace)
         try:
             return frame.to_ndarray(width=self._size[0], height=self._size[1], format=layout)

@@ -4,10 +4,11 @@ import atexit
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,35 +16,65 @@ from gatrack._sources.levels import Pixels
 from gatrack._sources.opencv import opencv_for
 from gatrack.errors import VideoError
 
-Shots: TypeAlias = Generator[tuple[Callable[[], Pixels], float | None], None, None]
-"""One connection's frames: a function that converts each, and its time if the source has a clock.
-
-It ends only by a VideoError.
-"""
+T = TypeVar("T")
 
 _RETRY_S = 0.5
 _log = logging.getLogger("gatrack")
 
 
+class Shot(NamedTuple):
+    convert: Callable[[], Pixels]
+    time_s: float
+    number: int
+
+
+Shots = Generator[Shot | None, None, None]
+"""None stands for a frame that is too old to give, as all before it then are."""
+
+
 def newest_frames(
-    name: str, connect: Callable[[], Shots], end: int | None, reconnect_s: float
+    shoot: Callable[[threading.Event], Shots], end: int | None
 ) -> Iterator[tuple[Pixels, float, int]]:
     """Pixels, time and index, which count from the first frame given."""
-    waiting: list[tuple[Callable[[], Pixels], float, int]] = []
-    failures: list[Exception] = []
-    changed, stopped = threading.Condition(), threading.Event()
+    first, stopped = None, threading.Event()
+    with closing(read_ahead(shoot(stopped), stopped, lambda *_: True)) as shots:
+        for shot in (shot for shot, _ in shots if shot):
+            first = first or shot
+            index = shot.number - first.number
+            if end is None or index <= end:
+                yield shot.convert(), shot.time_s - first.time_s, index
+            if end is not None and index >= end:
+                return
+
+
+def read_ahead(
+    items: Generator[T, None, None], stopped: threading.Event, is_outdated: Callable[[T, T], bool]
+) -> Generator[tuple[T, T], None, None]:
+    """Each item, with the newest that a thread has read meanwhile. Closing this sets `stopped`.
+
+    All that are waiting are dropped if the oldest `is_outdated` by a new one.
+    """
+    waiting: deque[T] = deque()
+    endings: list[Exception | None] = []
+    changed = threading.Condition()
 
     def keep_up() -> None:
+        ending = None
         try:
-            with closing(_across_breaks(name, connect, reconnect_s, stopped)) as shots:
-                for index, shot in enumerate(shots):
+            with closing(items):
+                for item in items:
+                    if stopped.is_set():
+                        break
                     with changed:
-                        waiting[:] = [(*shot, index)]
+                        if waiting and is_outdated(waiting[0], item):
+                            waiting.clear()
+                        waiting.append(item)
                         changed.notify()
         except Exception as error:
-            with changed:
-                failures.append(error)
-                changed.notify()
+            ending = error
+        with changed:
+            endings.append(ending)
+            changed.notify()
 
     def stop() -> None:
         stopped.set()
@@ -55,45 +86,40 @@ def newest_frames(
     # Python may crash if it exits while a thread is inside a decoder.
     atexit.register(stop)
     try:
-        origin, given = None, -1
-        while given != end:
+        while True:
             with changed:
-                changed.wait_for(lambda: waiting or failures)
+                changed.wait_for(lambda: waiting or endings)
                 if not waiting:
-                    raise failures[0]
-                convert, time_s, index = waiting.pop()
-            first_s, first = origin = origin or (time_s, index)
-            given = index - first
-            if end is not None and given > end:
-                return
-            yield convert(), time_s - first_s, given
+                    break
+                newest, item = waiting[-1], waiting.popleft()
+            yield item, newest
+        if endings[0]:
+            raise endings[0]
     finally:
         atexit.unregister(stop)
         stop()
 
 
-def _across_breaks(
-    name: str, connect: Callable[[], Shots], reconnect_s: float, stopped: threading.Event
-) -> Generator[tuple[Callable[[], Pixels], float], None, None]:
-    """With times that go on rising, although each connection's clock starts afresh."""
-    last_s = broken_s = None
+def across_breaks(
+    name: str,
+    connect: Callable[[], Generator[T, None, None]],
+    reconnect_s: float,
+    stopped: threading.Event,
+) -> Generator[T, None, None]:
+    """A connection breaks by a VideoError. If it just ends, the source is over."""
+    has_worked, broken_s = False, None
     while True:
-        offset_s = None
         try:
-            with closing(connect()) as shots:
-                for convert, stamp_s in shots:
-                    if stopped.is_set():
-                        return
-                    now_s = time.monotonic()
+            with closing(connect()) as items:
+                for item in items:
                     if broken_s is not None:
-                        _log.warning("%s is back after %.1f s", name, now_s - broken_s)
-                    stamp_s, broken_s = now_s if stamp_s is None else stamp_s, None
-                    if last_s is None or offset_s is None or stamp_s + offset_s <= last_s:
-                        offset_s = max(now_s, (last_s or 0) + 0.001) - stamp_s
-                    yield convert, (last_s := stamp_s + offset_s)
+                        _log.warning("%s is back after %.1f s", name, time.monotonic() - broken_s)
+                    has_worked, broken_s = True, None
+                    yield item
+            return
         except VideoError as error:
             # What has never worked is more likely mistyped than down.
-            if last_s is None or not reconnect_s:
+            if not (has_worked and reconnect_s):
                 raise
             if broken_s is None:
                 broken_s = time.monotonic()
@@ -104,7 +130,14 @@ def _across_breaks(
             return
 
 
-def camera_shots(number: int) -> Shots:
+def camera_shots(number: int, reconnect_s: float, stopped: threading.Event) -> Shots:
+    connect = partial(_camera_pictures, number)
+    with closing(across_breaks(f"camera {number}", connect, reconnect_s, stopped)) as pictures:
+        for index, pixels in enumerate(pictures):
+            yield Shot(partial(np.asarray, pixels), time.monotonic(), index)
+
+
+def _camera_pictures(number: int) -> Generator[Pixels, None, None]:
     camera = opencv_for(f"camera {number}").VideoCapture(number)
     try:
         if not camera.isOpened():
@@ -113,6 +146,6 @@ def camera_shots(number: int) -> Shots:
             delivered, pixels = camera.read()
             if not delivered:
                 raise VideoError(f"camera {number} stopped")
-            yield partial(np.asarray, pixels, np.uint8), None
+            yield np.asarray(pixels, np.uint8)
     finally:
         camera.release()

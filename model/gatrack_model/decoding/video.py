@@ -80,11 +80,14 @@ class VideoDecoder:
             planes.size.check(self._max_pixels)
             return planes
         if self._codec and given.index in self._fed:
-            raise InvalidFrameError(
-                f"the decoder has not given this picture yet: it may hold back "
-                f"{self._codec.reorder_depth}, and the format's reorder_depth is "
-                f"{self._format.reorder_depth}"
+            holds, told = self._codec.reorder_depth, self._format.reorder_depth
+            cause = (
+                f"the decoder has not given this picture yet: it may hold back {holds}, "
+                f"and the format's reorder_depth is {told}"
             )
+            if holds > told:  # FFmpeg's own guess never falls again, so it would always be late.
+                self._break(cause)
+            raise InvalidFrameError(cause)
         raise InvalidFrameError(f"there is no picture until the next keyframe: {self._cause}")
 
     def _feed(self, format: VideoFormat, unit: Unit) -> None:
