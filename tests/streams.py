@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import json
+import socket
 import threading
 import time
 from fractions import Fraction
@@ -12,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import av
 
 from tools import _Program, free_port, tool
+from videos import write_video
 
 PASSWORD = "s3cr@t-w0rd"
 RATE = 25
@@ -97,3 +99,48 @@ def http_server(answer, tls=None):
             yield f"{place % ('viewer:' + PASSWORD.replace('@', '%40'))}:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def ts_parts(path, frames):
+    """MPEG-TS, a picture at a time. Its clock says 10 a second, and every fifth is a keyframe."""
+    options = {"g": "5", "bf": "0", "sc_threshold": "0"}
+    write_video(path, frames, options=options, times_ms=range(0, 100 * len(frames), 100))
+    with av.open(path) as container:
+        places = [packet.pos for packet in container.demux() if packet.size]
+    whole = path.read_bytes()
+    return [whole[start:stop] for start, stop in itertools.pairwise([0, *places[1:], None])]
+
+
+def play(parts, write, pause_s=0.02):
+    with contextlib.suppress(OSError):
+        for part in parts:
+            write(part)
+            time.sleep(pause_s)
+
+
+@contextlib.contextmanager
+def broadcast(scheme, parts, pause_s=0.02):
+    def answer(request):
+        request.begin(200, {})
+        play(parts, request.wfile.write, pause_s)
+
+    def over_tcp():
+        with sender.accept()[0] as peer:
+            play(parts, peer.sendall, pause_s)
+
+    def over_udp():
+        play(parts, lambda part: sender.sendto(part, ("127.0.0.1", port)), pause_s)
+
+    if scheme == "http":
+        with http_server(answer) as url:
+            yield f"{url}/live"
+        return
+    port, is_udp = free_port(), scheme == "udp"
+    sender = (
+        socket.socket(type=socket.SOCK_DGRAM)
+        if is_udp
+        else socket.create_server(("127.0.0.1", port))
+    )
+    with sender:
+        threading.Thread(target=over_udp if is_udp else over_tcp, daemon=True).start()
+        yield f"{scheme}://127.0.0.1:{port}" + "?localaddr=127.0.0.1" * is_udp

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,13 +11,15 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 import gatrack
 from gatrack import Box, RunLengths
+from gatrack._session.reading import ReadingSession
 from gatrack.errors import FileError
-from gatrack.video import Video, is_address
+from gatrack.video import Video, VideoFrame, is_address
 from gatrack_cli.commands.connect import AnyClient, connect, server_options
 from gatrack_cli.commands.detecting import Detecting, Room, detection_options, print_notes
 from gatrack_cli.commands.following import Names, follow, in_frame_order
 from gatrack_cli.commands.interrupts import Interrupts
 from gatrack_cli.commands.marks import checked_marks, parse_box, parse_points, read_masks
+from gatrack_cli.commands.pictures import Pictures, image_of
 from gatrack_cli.commands.progress import Progress
 from gatrack_cli.formats.clip import Clip
 from gatrack_cli.formats.destinations import Destinations
@@ -120,7 +123,7 @@ def command(
 ) -> None:
     """Follow objects through INPUT.
 
-    INPUT is a video, a folder of images, a camera's number, or an RTSP or HTTP address.
+    INPUT is a video, a folder of images, a camera's number, a stream's address, or - for a pipe.
     Points and masks need --model accurate.
     """
     if not (boxes or clicks or start_mask or keyframe_file or detections):
@@ -149,14 +152,16 @@ def command(
         stack.callback(client.close)
         return client
 
-    interrupts = Interrupts()
+    interrupts, frame_count = Interrupts(), None
     with ExitStack() as stack:
         found = stack.enter_context(detecting.open(detections)) if detections else None
         # A live target moves on while a model loads. With a file, bad input is named first.
-        client = connected() if is_camera or is_address(source) else None
-        video = reopen(start, end, reverse)
-        first = next(video.frames)
-        height, width = first.pixels.shape[:2]
+        is_piped = source == "-" or Path(source).is_fifo()
+        client = connected() if is_camera or is_piped or is_address(source) else None
+        as_packets = bool(server and not max_side and (not client or client.info().packets))
+        again = None if is_piped else partial(reopen, end=end)
+        pictures = Pictures(reopen(start, end, reverse), start, again, as_packets)
+        video, first, (width, height) = pictures.video, pictures.first, pictures.size
         marks = dict(zip(names, checked_marks(boxes, clicks, regions, width, height), strict=True))
         keyframes.fit(width, height, video.stored_size)
         if video.live and any(keyframes.boxes):
@@ -178,19 +183,22 @@ def command(
         destinations.check_targets(clip)
 
         client, ids = client or connected(), Names(clip if found else None)
-        detected = found.at(first.index) if found else None
-        session = stack.enter_context(
-            client.start_session(
-                gatrack.Frame(first.pixels, first.index, first.time_s, detections=detected),
+
+        def begin(first: VideoFrame | gatrack.Packet) -> ReadingSession:
+            detected = found.at(first.index) if found else None
+            return client.start_session(
+                gatrack.Frame(image_of(first), first.index, first.time_s, detections=detected),
                 {ids.sent(name): mark for name, mark in marks.items()},
                 live=video.live,
-                masks=bool(masks or (render and client.info().masks)),
+                masks=bool(masks or (render and info.masks)),
                 **detecting.settings,
             )
-        )
+
+        info = client.info()
+        session = stack.enter_context(pictures.begin(begin, info.packets))
         interrupts.hold()
         write = stack.enter_context(destinations.open(clip, video.frame_rate))
-        stack.callback(lambda: setattr(clip, "frame_count", video.frame_count))
+        stack.callback(lambda: setattr(clip, "frame_count", pictures.video.frame_count))
         room = stack.enter_context(closing(Room()))
         # Rows on the terminal are progress enough, and a bar would garble them.
         hidden = not (tables or reverse) and sys.stdout.isatty()
@@ -198,17 +206,21 @@ def command(
         if video.live:
             stack.enter_context(suppress(KeyboardInterrupt))  # It has no other end.
             stack.enter_context(logging_redirect_tqdm())
-        tracked = progress.watch(follow(session, first, video, keyframes, found, ids, interrupts))
+        how = {"renders": bool(render), "reverse": reverse}
+        tracked = progress.watch(
+            follow(session, pictures, keyframes, found, ids, interrupts, **how)
+        )
         if reverse:
             tracked = in_frame_order(tracked, reopen if render else None)
         for pixels, result in tracked:
             room.watch(result)
             write(pixels, result)
-        if found and video.frame_count:
-            found.note_end(video.frame_count)
+        frame_count = pictures.video.frame_count
+        if found and frame_count:
+            found.note_end(frame_count)
     if found:
         print_notes(found)
-    _report_unused(keyframes, progress.frames, video.frame_count)
+    _report_unused(keyframes, progress.frames, frame_count)
 
 
 def _span(
