@@ -1,22 +1,19 @@
 """Live H.264 over each kind of connection, as frames and as packets."""
 
-import socket
 import subprocess
 import sys
-import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from itertools import islice, pairwise
 
-import av
 import numpy as np
 import pytest
 
 import gatrack
 from gatrack import VideoError, open_video
 from gatrack._sources.demuxer import Link
-from streams import RtspCamera, http_server
-from tools import free_port
+from streams import RtspCamera, broadcast, http_server, play, ts_parts
+from tools import ROOT, free_port
 from videos import write_video
 
 either_form = pytest.mark.parametrize("form", ["frames", "packets"])
@@ -29,49 +26,7 @@ def small(clip):
 
 @pytest.fixture(scope="module")
 def parts(small, tmp_path_factory):
-    """MPEG-TS, a picture at a time. Its clock says 10 a second, and every fifth is a keyframe."""
-    options = {"g": "5", "bf": "0", "sc_threshold": "0"}
-    path = tmp_path_factory.mktemp("stream") / "a.ts"
-    write_video(path, small * 8, options=options, times_ms=range(0, 32_000, 100))
-    with av.open(path) as container:
-        places = [packet.pos for packet in container.demux() if packet.size]
-    whole = path.read_bytes()
-    return [whole[start:stop] for start, stop in pairwise([0, *places[1:], None])]
-
-
-def play(parts, write, pause_s=0.02):
-    with suppress(OSError):
-        for part in parts:
-            write(part)
-            time.sleep(pause_s)
-
-
-@contextmanager
-def broadcast(scheme, parts):
-    def answer(request):
-        request.begin(200, {})
-        play(parts, request.wfile.write)
-
-    def over_tcp():
-        with sender.accept()[0] as peer:
-            play(parts, peer.sendall)
-
-    def over_udp():
-        play(parts, lambda part: sender.sendto(part, ("127.0.0.1", port)))
-
-    if scheme == "http":
-        with http_server(answer) as url:
-            yield f"{url}/live"
-        return
-    port, is_udp = free_port(), scheme == "udp"
-    sender = (
-        socket.socket(type=socket.SOCK_DGRAM)
-        if is_udp
-        else socket.create_server(("127.0.0.1", port))
-    )
-    with sender:
-        threading.Thread(target=over_udp if is_udp else over_tcp, daemon=True).start()
-        yield f"{scheme}://127.0.0.1:{port}" + "?localaddr=127.0.0.1" * is_udp
+    return ts_parts(tmp_path_factory.mktemp("stream") / "a.ts", small * 8)
 
 
 @either_form
@@ -182,3 +137,16 @@ def test_a_bare_connection_leads_nowhere_else(small, tmp_path):
 def test_srt_is_refused_with_a_way_round():
     with pytest.raises(VideoError, match="has no SRT"):
         open_video(f"srt://127.0.0.1:{free_port()}")
+
+
+def test_one_camera_s_failure_does_not_stop_the_example_s_others(process, small, tmp_path):
+    paths = [write_video(tmp_path / f"{c} 1.mp4", small[:6], c) for c in ("libx264", "mpeg4")]
+    sources = {"down": f"rtsp://127.0.0.1:{free_port()}/cam", "new": paths[0], "old": paths[1]}
+    lines = [f'{name} "{source}" 18,20,14,14' for name, source in sources.items()]
+    (listing := tmp_path / "cameras.txt").write_text("\n".join([*lines, "", "short line"]))
+    command = [sys.executable, ROOT / "examples/many_cameras.py", listing, process.address]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    rows = sorted(line.split()[:2] for line in done.stdout.splitlines())
+    assert rows == [[name, str(n)] for name in ("new", "old") for n in range(1, 6)]
+    failures = sorted(line.split()[:2] for line in done.stderr.splitlines())
+    assert (done.returncode, failures) == (1, [["down", "failed:"], ["short", "failed:"]])

@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import subprocess
+from itertools import islice
 
 import cv2
 import pytest
@@ -98,3 +99,13 @@ def test_at_a_fixed_rate_latency_counts_from_when_a_frame_was_due(served, monkey
 def test_a_bad_option_is_named(arguments, words):
     done = CliRunner().invoke(main, ["bench", *arguments.split()])
     assert done.exit_code and words in done.output
+
+
+def test_packets_go_on_past_the_end_of_the_clip(served):
+    loads = "--sessions=2", "--size=320x240", "--seconds=1", "--json"
+    done = gatrack_command("bench", f"--server={served.server.address}", "--packets", *loads)
+    [row] = json.loads(done.stdout)["results"]
+    assert (row["lost_share"], row["jpeg_kb"] < 2, row["frames_per_s"] > 0) == (0, True, True)
+    clip = footage.generate(FrameSize(320, 240), 1).as_packets()
+    with served.client.start_session(clip.first, clip.boxes) as session:
+        assert all(result.box for result in session.track(islice(clip.playing(), 70)))

@@ -79,6 +79,7 @@ def _sweep(
 @click.option(
     "--box", "boxes", type=parse_box, metavar="X,Y,W,H", multiple=True, help="A target in --input."
 )
+@click.option("--packets", is_flag=True, help="Send H.264, as a camera does, and not JPEGs.")
 @click.option("--server", "servers", metavar="HOST:PORT", multiple=True, help="Repeat for more.")
 @click.option("--metrics", metavar="URL", multiple=True, help="One for each --server.")
 @click.option("--model", metavar="MODEL", help="For the private server used without --server.")
@@ -102,6 +103,7 @@ def command(
     seconds: float,
     source: Path | None,
     boxes: Sequence[gatrack.Box],
+    packets: bool,
     servers: Sequence[str],
     metrics: Sequence[str],
     senders: int | None,
@@ -127,6 +129,7 @@ def command(
         for frame in size or [None]
         for count in targets or [len(boxes) or 1]
     ]
+    clips = [clip.as_packets() for clip in clips] if packets else clips
     sweep = []
     with _endpoints(servers, metrics, private) as (endpoints, info):
         click.echo(f"{info.model} on {info.device}, servers: {len(endpoints)}", err=as_json)

@@ -3,13 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from fractions import Fraction
 from itertools import chain, cycle, islice
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
+import simplejpeg
 
+from gatrack import Packet, VideoFormat
 from gatrack.errors import InvalidInputError
 from gatrack.geometry import Box, FrameSize, Point, visible_part
 from gatrack.video import Pixels, open_video
@@ -17,6 +23,7 @@ from gatrack.video import Pixels, open_video
 JPEG_QUALITY = 85
 FRAMES = 30
 _MIN_TARGET_SIDE = 8
+_BITS_PER_PIXEL = 0.048
 
 
 class Footage(NamedTuple):
@@ -24,10 +31,40 @@ class Footage(NamedTuple):
     jpegs: list[bytes]
     boxes: list[Box]
     """In the first frame."""
+    packets: Sequence[Packet] = ()
+    """The clip there and back as H.264, if that is sent in place of the JPEGs."""
 
-    def playing(self) -> Iterator[bytes]:
+    @property
+    def first(self) -> bytes | Packet:
+        return self.packets[0] if self.packets else self.jpegs[0]
+
+    @property
+    def mean_bytes(self) -> float:
+        return fmean(map(len, [packet.data for packet in self.packets] or self.jpegs))
+
+    def playing(self) -> Iterator[bytes | Packet]:
         """The frames after the first, without end and without a cut."""
-        return cycle(self.jpegs[1:] + self.jpegs[-2::-1] or self.jpegs)
+        if not self.packets:
+            return cycle(self.jpegs[1:] + self.jpegs[-2::-1] or self.jpegs)
+        laps = islice(enumerate(cycle(self.packets)), 1, None)
+        return (replace(packet, number=n, index=n) for n, packet in laps)
+
+    def as_packets(self) -> "Footage":
+        """As a camera sends it: without B-frames, at 3 Mbit/s for 1080p, and one keyframe a lap."""
+        if self.size.width % 2 or self.size.height % 2:
+            raise InvalidInputError(f"H.264 needs even sides, and the frames are {self.size}")
+        encoder = av.CodecContext.create("libx264", "w")
+        encoder.width, encoder.height, encoder.pix_fmt = *self.size, "yuv420p"
+        encoder.time_base, encoder.framerate = Fraction(1, 30), Fraction(30)
+        encoder.bit_rate = max(round(_BITS_PER_PIXEL * math.prod(self.size) * 30), 10_000)
+        encoder.options = {"preset": "veryfast", "bf": "0", "sc_threshold": "0"}
+        units = []
+        for jpeg in self.jpegs + self.jpegs[-2:0:-1]:
+            pixels = simplejpeg.decode_jpeg(jpeg, "BGR")
+            units += encoder.encode(av.VideoFrame.from_ndarray(pixels, format="bgr24"))
+        format, numbered = VideoFormat("h264"), enumerate(units + encoder.encode(None))
+        packets = [Packet(bytes(unit), format, unit.is_keyframe, n, n) for n, unit in numbered]
+        return self._replace(packets=packets)
 
 
 def generate(size: FrameSize, targets: int) -> Footage:

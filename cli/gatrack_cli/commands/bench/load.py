@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +12,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import gatrack
+from gatrack._frames import Image
 from gatrack_cli.commands.bench import meters
 from gatrack_cli.commands.bench.footage import Footage
 
@@ -65,7 +66,7 @@ async def apply(
 
         async def start() -> gatrack.AsyncSession:
             async with starting:
-                return await next(clients).start_session(footage.jpegs[0], footage.boxes)
+                return await next(clients).start_session(footage.first, footage.boxes)
 
         # Every start must end before an error is raised, or its session would be left behind.
         sessions = await asyncio.gather(
@@ -93,13 +94,14 @@ async def _send(
     begin, end = window
     period = rng.uniform(1 - _CLOCK_SPREAD, 1 + _CLOCK_SPREAD) / load.rate if load.rate else 0
     schedule = count(time.perf_counter() + rng.random() * period, period)
-    for jpeg in load.footage.playing():
+    update = _packet_sender(session) if load.footage.packets else session.update
+    for image in load.footage.playing():
         due = next(schedule) if period else time.perf_counter()
         if due >= end:
             return
         if (early := due - time.perf_counter()) > 0:
             await asyncio.sleep(early)
-        result = await session.update(jpeg)
+        result = await update(image)
         if (now := time.perf_counter()) >= begin:
             tally.latencies_s.append(now - due)
         if now >= end:
@@ -110,6 +112,22 @@ async def _send(
     # Leaving out the frames that an overloaded server never reached would hide the overload.
     while period and (due := next(schedule)) < end:
         tally.latencies_s.append(now - due)
+
+
+def _packet_sender(session: gatrack.AsyncSession) -> Callable[[Image], Awaitable[gatrack.Result]]:
+    """`update` takes no packets. Without B-frames, though, `track` answers each at once."""
+
+    async def given() -> AsyncIterator[Image]:
+        while True:
+            yield await queue.get()
+
+    def send(packet: Image) -> Awaitable[gatrack.Result]:
+        queue.put_nowait(packet)
+        return anext(results)
+
+    queue: asyncio.Queue[Image] = asyncio.Queue()
+    results = session.track(given())
+    return send
 
 
 async def _watch(url: str | None, window: tuple[float, float], tally: Tally) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from multiprocessing.connection import Connection
-from statistics import fmean
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def summarise(load: Load, tallies: Sequence[Tally]) -> Figures:
     stages = {name: meters.mean(change, "gatrack_stage_seconds", name) for name in meters.STAGES}
     return Figures(
         size=str(load.footage.size),
-        jpeg_kb=fmean(map(len, load.footage.jpegs)) / 1000,
+        jpeg_kb=load.footage.mean_bytes / 1000,
         sessions=load.sessions,
         targets=targets,
         offered_frames_per_s=load.rate and load.rate * load.sessions,
