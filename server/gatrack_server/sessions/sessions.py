@@ -144,7 +144,7 @@ class Writer:
     decoder_bytes: int = 0
     revoked: asyncio.Future[GatrackError] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
-    busy: bool = False
+    busy: int = 0
 
     def check(self) -> None:
         if self.revoked.done():
@@ -272,11 +272,11 @@ class Sessions:
     def working(self, writer: Writer) -> Iterator[None]:
         """A session is not idle while one of its frames is queued or being tracked."""
         writer.check()
-        writer.busy = True
+        writer.busy += 1
         try:
             yield
         finally:
-            writer.busy = False
+            writer.busy -= 1
             writer.session.last_active = self.clock()
 
     def commit(self, writer: Writer, update: Update, answer: Answer, acknowledged: int) -> None:

@@ -13,6 +13,7 @@ from gatrack.errors import (
     SessionError,
 )
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack_model.decoding.planes import Planes
 from gatrack_server.engine.engine import Engine
 from gatrack_server.runtime.metrics import Metrics
 from gatrack_server.runtime.settings import Settings
@@ -94,6 +95,8 @@ class Stream:
         self._writer = writer
         self._inbox = inbox
         self._backlog = LiveBacklog()
+        self._reading: asyncio.Task[Received[pb.Frame] | None] | None = None
+        self._decoding: asyncio.Task[Planes] | None = None
         self._write = inbox.context.write
         self._engine = engine
         self._keeper = keeper
@@ -112,11 +115,8 @@ class Stream:
                     stored=self._keeper.stores,
                 )
             )
-        # A lossless stream is read only after an answer, so flow control slows its sender.
         if not session.live:
-            while await self._answer(await self._next_frame()):
-                pass
-            return
+            return await self._run_lossless()
         backlog = self._backlog
         reader = asyncio.create_task(self._read_into(backlog))
         try:
@@ -125,6 +125,30 @@ class Stream:
             await reader
         finally:
             reader.cancel()
+
+    async def _run_lossless(self) -> None:
+        """It is read at most one frame ahead of the answers, so flow control slows its sender."""
+        try:
+            while await self._answer(await self._next_lossless()):
+                pass
+        finally:
+            for task in filter(None, (self._reading, self._decoding)):
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Nobody is left to be told.
+
+    async def _next_lossless(self) -> Received[pb.Frame] | None:
+        reading, self._reading = self._reading, None
+        return await (reading or self._next_frame())
+
+    async def _read_ahead(self) -> Received[pb.Frame] | None:
+        """The next packets are decoded while this picture is tracked, which takes as long."""
+        frame = await self._next_frame()
+        if frame and frame.message.HasField("packets"):
+            self._decoding = asyncio.create_task(self._decode(frame.message))
+        return frame
+
+    async def _decode(self, message: pb.Frame) -> Planes:
+        return await self._engine.decode_packets(self._writer, messages.to_units(message.packets))
 
     async def _read_into(self, backlog: LiveBacklog) -> None:
         try:
@@ -172,8 +196,11 @@ class Stream:
         try:
             decoded = None
             if message.HasField("packets"):
-                units = messages.to_units(message.packets)
-                decoded = await self._engine.decode_packets(self._writer, units)
+                decoding, self._decoding = self._decoding, None
+                decoded = await (decoding or self._decode(message))
+                del decoding
+                if not self._writer.session.live:
+                    self._reading = asyncio.create_task(self._read_ahead())
                 if self._backlog.has_newer and messages.is_droppable(message):
                     self._metrics.frames["dropped"].inc()
                     return messages.unapplied(message, None)
