@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import count, islice, pairwise
 from pathlib import Path
 from statistics import fmean, median
@@ -37,8 +38,8 @@ MEDIAMTX = Path(__file__).parents[1] / ".tools/bin/mediamtx"
 SPAWN = multiprocessing.get_context("spawn")
 CROWD_BOX = 1293, 455, 83, 213
 CAMERA = "bframes=0:keyint=60:scenecut=0:bitrate=3000"
-# A starved client runs for the first of these times, and is stopped for the second.
-STARVED_S = 0.005, 0.095
+# A starved client is stopped for all but a share of each such period, as under a CPU quota.
+PERIOD_S = 0.1
 
 
 def encode(source, path, length, codec="libx264", tuning="", rate=30, **how):
@@ -161,14 +162,14 @@ def follow_apart(address, source, form, end, pipe):
         )
 
 
-def client_process(address, url, form, end, starved=False):
+def client_process(address, url, form, end, share=None):
     ours, theirs = SPAWN.Pipe()
     (child := SPAWN.Process(target=follow_apart, args=[address, url, form, end, theirs])).start()
     theirs.close()
     ours.recv()
-    while starved and not ours.poll(STARVED_S[0]):
+    while share and not ours.poll(share * PERIOD_S):
         psutil.Process(child.pid).send_signal(signal.SIGSTOP)
-        time.sleep(STARVED_S[1])
+        time.sleep((1 - share) * PERIOD_S)
         psutil.Process(child.pid).send_signal(signal.SIGCONT)
     found = ours.recv()
     child.join()
@@ -198,19 +199,20 @@ def camera(given):
 
 def starved(given):
     with rtsp_camera(given.camera, given.folder) as url:
-        for form in "frames", "packets":
-            found = client_process(given.server.address, url, form, 330, starved=True)
+        for form, share in ("frames", 0.15), ("frames", 0.05), ("packets", 0.05):
+            found = client_process(given.server.address, url, form, 330, share)
             delays = [came - result.timestamp for result, came, _ in found]
             ages = [delay - min(delays) for delay in delays[46:]]
             pause = max(b[1] - a[1] for a, b in pairwise(found))
             print(
-                f"{form}: {len(ages)} results, older than the freshest by {median(ages):.2f} s "
+                f"{form}, running {share:.0%} of the time: {len(ages)} results, "
+                f"older than the freshest by {median(ages):.2f} s "
                 f"(median) and {max(ages):.2f} s (most); the longest pause is {pause:.2f} s"
             )
 
 
 def file(given):
-    for form in ("frames", "packets") * 2:
+    for form in ("frames", "packets") * 3:
         before = served(given.server)[0] + time.process_time()
         found = follow(given.client, given.video, form, CROWD_BOX)
         cpu_ms = 1000 * (served(given.server)[0] + time.process_time() - before) / len(found)
@@ -243,11 +245,11 @@ def loss(given):
         return [r.box for r, *_ in follow(given.client, given.easy / "video.mp4", "packets", box)]
 
     tuning, box = "bframes=0:keyint=30:scenecut=0", box_of(given.easy)
-    path = encode(given.easy / "video.mp4", given.folder / "lossy.mp4", 659, tuning=tuning, rate=60)
+    path = encode(given.easy / "video.mp4", given.folder / "lossy.mp4", 659, tuning=tuning)
     alone = neighbour()
     with rtsp_camera(path, given.folder, loss=0.01) as url, ThreadPoolExecutor() as threads:
         beside = threads.submit(lambda: time.sleep(2) or neighbour())
-        found = [outcome for outcome, *_ in follow(given.client, url, "packets", box, 600)]
+        found = [outcome for outcome, *_ in follow(given.client, url, "packets", box, 500)]
     steps = [b.frame_id - a.frame_id - 1 for a, b in pairwise(filter(None, found))]
     print(
         f"{sum(map(bool, found))} results and {found.count(None)} errors; the longest stretch "
@@ -256,28 +258,38 @@ def loss(given):
     )
 
 
+def cost_of_cameras(path, folder, box, cameras):
+    """The CPU time for a frame, and the memory, of a server that has only these."""
+    with (
+        PrivateServer(max_load=100) as server,
+        gatrack.Client(server.address) as client,
+        rtsp_camera(path, folder) as url,
+        ThreadPoolExecutor(cameras) as threads,
+    ):
+        seen = []
+        job = partial(follow, client, url, "packets", box, 80, lambda: seen.append(1))
+        runs = [threads.submit(job) for _ in range(cameras)]
+        time.sleep(4)
+        before, (cpu_s, _) = len(seen), served(server)
+        time.sleep(4)
+        frames, (later_s, memory) = len(seen) - before, served(server)
+        for run in runs:
+            run.result()
+    return 1000 * (later_s - cpu_s) / frames, memory
+
+
 def growth(given):
     box, tuning = box_of(given.many), "bframes=0:keyint=10:scenecut=0"
-    path = encode(given.many / "video.mp4", given.folder / "many.mp4", 100, tuning=tuning, rate=10)
-    with rtsp_camera(path, given.folder) as url, ThreadPoolExecutor(20) as threads:
-        for cameras in 2, 20:
-            with PrivateServer(max_load=100) as server, gatrack.Client(server.address) as client:
-                seen = []
-                start = lambda: follow(client, url, "packets", box, 70, lambda: seen.append(1))  # noqa: B023, E731
-                runs = [threads.submit(start) for _ in range(cameras)]
-                time.sleep(3)
-                before, (cpu_s, _) = len(seen), served(server)
-                time.sleep(4)
-                frames, (later_s, memory) = len(seen) - before, served(server)
-                [run.result() for run in runs]
-            each_ms = 1000 * (later_s - cpu_s) / frames
-            print(f"{cameras} cameras: {each_ms:.2f} ms a frame, {memory:.0f} MB")
+    path = encode(given.many / "video.mp4", given.folder / "many.mp4", 200, tuning=tuning, rate=10)
+    for cameras in 2, 20:
+        each_ms, memory = cost_of_cameras(path, given.folder, box, cameras)
+        print(f"{cameras} cameras: {each_ms:.2f} ms a frame, {memory:.0f} MB")
     packets = list(gatrack.open_video(path).packets)
-    for laps in 3, 30:
+    for laps in 1, 10:
         numbered = enumerate(packets * laps)
         frames = (replace(each, number=n, index=n, earlier=()) for n, each in numbered)
         marked = (
-            gatrack.Frame(p, edits=[gatrack.SetTarget("0", box)] * (p.index % 100 == 0))
+            gatrack.Frame(p, edits=[gatrack.SetTarget("0", box)] * (p.index % len(packets) == 0))
             for p in frames
         )
         with given.client.start_session(next(marked)) as session:

@@ -1,6 +1,7 @@
 """`open_video(file).packets` gives the pictures of `frames`, or an error that names the cause."""
 
 import gc
+import re
 from fractions import Fraction
 
 import av
@@ -11,6 +12,7 @@ import gatrack
 from clips import encode
 from gatrack import Point, VideoError, open_video
 from gatrack._session.reordering import Reorderer, Sent
+from gatrack_model.decoding import headers
 from gatrack_model.decoding.video import VideoDecoder
 from gatrack_model.tracking.crops import Window
 from videos import write_video
@@ -113,6 +115,28 @@ def test_joined_recordings_may_change_their_depth(small, tmp_path):
     parts = [write_video(tmp_path / "a.ts", small[:9], **x264(b)).read_bytes() for b in depths]
     (path := tmp_path / "joined.ts").write_bytes(b"".join(parts))
     assert [p.format.reorder_depth for p in assert_as_frames(path)][9::9] == [2, 0]
+
+
+def test_a_depth_that_is_not_declared_is_found_from_the_times(small, tmp_path):
+    def undeclared(found):
+        """The sequence header without its optional end, and filled up to its old length."""
+        headers._h264(bits := headers._Bits(found[1]))
+        bits.take(1)
+        bits.skip_golombs(4 * bits.take(1))
+        kept = (bits._digits[: bits._at] + "01").ljust(8 * len(found[1]), "0")
+        return b"\0\0\x01\x67" + int(kept, 2).to_bytes(len(found[1]))
+
+    plain = write_video(tmp_path / "a.ts", small * 8, **x264("bframes=0")).read_bytes()
+    later = write_video(tmp_path / "a.ts", small, **x264()).read_bytes()
+    (right := tmp_path / "right.ts").write_bytes(plain + later)
+    later = re.sub(rb"(?s)\0\0\x01\x67(.*?)(?=\0\0\0\x01)", undeclared, later)
+    (path := tmp_path / "a.ts").write_bytes(plain + later)
+    found = [list(decoded(open_video(each, start=250).packets)) for each in (path, right)]
+    assert [packet.format.reorder_depth for packet, _ in found[0]][6::31] == [0, 2]
+    window = [Window(Point(44, 44), 80, 40)]
+    for (packet, planes), (expected, others) in zip(*found, strict=True):
+        assert packet.index == expected.index
+        assert np.array_equal(planes.cut(window), others.cut(window))
 
 
 def test_a_session_tells_two_files_apart_whose_numbers_follow_on(small, tmp_path):

@@ -78,7 +78,7 @@ def _connect(address: str) -> InputContainer:
     scheme, read_timeout_s = address.partition(":")[0], None
     limits = _limits("http,https,httpproxy,tcp,tls,crypto,data", _NOT_VIDEOS)
     # PyAV's own timeout takes Python's lock for each read, which a busy program seldom frees.
-    silence = _SHORT_LOOK | {"timeout": f"{2 * _READ_TIMEOUT_S}000000"}
+    silence = _SHORT_LOOK | {"timeout": f"{_READ_TIMEOUT_S}000000"}
     if scheme.startswith("http"):
         # A live playlist is joined at its newest segment, and the next may be long in coming.
         options |= {"live_start_index": "-1"}

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Pictures that may be decoded before their turn, beyond those that reordering takes.
 _HELD_AHEAD = 2
+# Damage that went unnoticed can make this many packets fail, from the next keyframe on.
+_RETRIED = 4
 
 
 class VideoDecoder:
@@ -30,6 +32,7 @@ class VideoDecoder:
         self._counter, self._counter_bits = FrameCounter(), 0
         self._cause = "no keyframe has come yet"
         self._skipped: str | None = None
+        self._since_key: list[Unit] = []  # For a second try, with a new decoder.
         # Each picture has its index in display order, and a serial number in decoding order.
         self._serials = count()
         self._fed: dict[int, int] = {}
@@ -101,6 +104,7 @@ class VideoDecoder:
             return
         if self._codec is None and not unit.keyframe:
             return
+        self._note(unit)
         packet = av.Packet(unit.data if self._codec else format.parameter_sets + unit.data)
         if self._codec is None:
             self._codec, self._first_index = self._opened(format, unit), unit.index
@@ -115,9 +119,17 @@ class VideoDecoder:
         except av.FFmpegError:
             if is_decodable:
                 del self._fed[unit.index]
+                retried = self._since_key
                 self._break("a packet is damaged")
+                for each in retried:
+                    self._feed(format, each)
         else:
             self._keep(frames)
+
+    def _note(self, unit: Unit) -> None:
+        units = [unit] if unit.keyframe else self._since_key and [*self._since_key, unit]
+        is_small = len(units) <= _RETRIED and sum(len(u.data) for u in units) < self._bytes / 8
+        self._since_key = units if self._codec and is_small else []
 
     def _opened(self, format: VideoFormat, keyframe: Unit) -> "av.VideoCodecContext":
         import av
@@ -166,7 +178,7 @@ class VideoDecoder:
         """Takes the good pictures that the decoder still holds, and waits for a keyframe."""
         import av
 
-        codec, self._codec = self._codec, None
+        codec, self._codec, self._since_key = self._codec, None, []
         if codec:
             self._cause = cause
             with suppress(av.FFmpegError):

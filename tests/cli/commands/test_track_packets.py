@@ -105,3 +105,11 @@ def test_damage_in_a_stream_costs_only_the_frames_up_to_a_keyframe(run, clip, tm
     assert all(b["frame"] == a["frame"] + b["dropped"] + 1 for a, b in pairwise(rows))
     assert caplog.text.count("is damaged at frame") == 1
     assert len(list(open_video("a.mp4").frames)) == len(rows)
+
+
+def test_masks_come_from_packets_too(run, movie, serve, small_sam, tmp_path):
+    server = f"--server={serve(model=str(small_sam)).server.address}"
+    rows, forms, error = run(movie, server, "--end=2", "--masks=masks.json", "--render=a.mp4")
+    assert (len(rows), forms, error) == (3, {"packets"}, None)
+    masks = json.loads((tmp_path / "masks.json").read_text())["annotations"]
+    assert masks and all(each["segmentation"]["size"] == [360, 640] for each in masks)

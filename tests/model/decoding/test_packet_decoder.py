@@ -144,3 +144,12 @@ def test_a_reorder_depth_that_is_too_small_is_named(small):
     packets = encoded(small[:8], "hevc", 3)
     found = pictures([replace(p, format=replace(p.format, reorder_depth=0)) for p in packets[:1]])
     assert "reorder_depth is 0" in str(found[0])
+
+
+def test_a_keyframe_mends_what_unnoticed_damage_left_in_the_decoder(small):
+    packets = encoded(small[:20], "hevc", 3)
+    right = crops(packets)
+    for byte in range(0, 256, 15):  # In the first parameter set, which the decoder keeps.
+        data = packets[0].data[:19] + bytes([byte]) + packets[0].data[20:]
+        found = crops([replace(packets[0], data=data), *packets[1:]])
+        assert all(np.array_equal(found[index], right[index]) for index in range(10, 20))
