@@ -9,28 +9,32 @@ from collections.abc import Callable
 import lap
 import numpy as np
 
+from gatrack.geometry import FrameSize
 from gatrack_model.tracking import motion
-from gatrack_model.tracking.overlaps import ious
+from gatrack_model.tracking.overlaps import ious, shares
 from gatrack_model.tracking.values import Array, Job
 
 # The IoU with its expected box that lets a target take a detection.
 _LEAST_OVERLAP, _PLAIN_OVERLAP = 0.25, 0.5
-_LIKENESS_WEIGHT = 0.5
 _LOOKS = 2
-_DETECTION_WEIGHT = 0.8
+_DETECTION_WEIGHT = 0.6
+# With less of its expected box in the frame, a hidden target has left.
+_LEAST_IN_FRAME = 0.6
 
 Likeness = Callable[[list[int], Array], Job[Array]]
 """Asks the network for the chance that each of these rows' targets is in the box beside it."""
 
 
-def match(tracks: Array, found: Array, likeness: Likeness, sure: float) -> Job[Array]:
+def match(
+    tracks: Array, found: Array, size: FrameSize, likeness: Likeness, sure: float
+) -> Job[Array]:
     """The column of each target's detection, or -1. From `sure` on, likeness alone decides."""
     matches, strong = np.full(len(tracks), -1), found["strong"]
     # A caller's own target has no label, so a detection of any label may show it.
     free = (tracks["label"][:, None] == found["label"]) | ~tracks["detected"][:, None]
-    overlaps = ious(motion.expected_boxes(tracks), found["box"])
+    overlaps = _overlaps(motion.expected_boxes(tracks), found["box"])
     distances = motion.distances(tracks, found["box"])
-    in_sight, predictable = ~tracks["lost"][:, None], _are_predictable(tracks)[:, None]
+    in_sight, predictable = ~tracks["lost"][:, None], _are_predictable(tracks, size)[:, None]
 
     def assign(gains: Array, possible: Array) -> None:
         rows, columns = _best_pairs(gains * (possible & free))
@@ -49,8 +53,8 @@ def match(tracks: Array, found: Array, likeness: Likeness, sure: float) -> Job[A
 
     # What is partly hidden resembles nothing, so overlap alone must also do.
     near = predictable & (overlaps >= _LEAST_OVERLAP)
-    assign(overlaps + _LIKENESS_WEIGHT * alike**2, strong & (near | (alike >= sure)))
-    assign(overlaps, in_sight & predictable & (overlaps >= _PLAIN_OVERLAP))
+    assign(overlaps + alike**2, strong & (near | (alike >= sure)))
+    assign(overlaps, predictable & (overlaps >= _PLAIN_OVERLAP))
     return matches
 
 
@@ -66,11 +70,17 @@ def corrected(tracks: Array, found: Array) -> Array:
     return after
 
 
-def _are_predictable(tracks: Array) -> Array:
+def _overlaps(expected: Array, boxes: Array) -> Array:
+    """IoUs, less where lengths differ. One that passes in front of another is mostly larger."""
+    ratios = expected[:, 2:].max(1)[:, None] / boxes[:, 2:].max(1)
+    return np.asarray(ious(expected, boxes) * np.minimum(ratios, 1 / ratios) ** 2)
+
+
+def _are_predictable(tracks: Array, size: FrameSize) -> Array:
     """Whether its expected box may stand for it. A single detection may have been a false one."""
-    known = ~tracks["lost"] | (tracks["hits"] > 1)
-    predictable: Array = tracks["detected"] & known & (tracks["unseen"] <= motion.COASTING_FRAMES)
-    return predictable
+    stays = shares(motion.expected_boxes(tracks), np.array([size.box]))[:, 0] >= _LEAST_IN_FRAME
+    waits = stays & (tracks["hits"] > 1) & (tracks["unseen"] <= motion.COASTING_FRAMES)
+    return np.asarray(tracks["detected"] & (waits | ~tracks["lost"]))
 
 
 def _best_pairs(gains: Array) -> tuple[Array, Array]:

@@ -14,8 +14,8 @@ from gatrack_model.tracking.values import DETECTION, Array
 
 MAX_DETECTIONS = 1000
 MAX_LABEL_LENGTH = 128
-SAME_OBJECT = 0.7
-"""Two boxes of one label with a higher IoU show the same object."""
+# Two boxes of one label with a higher IoU show the same object.
+_SAME_OBJECT = 0.7
 _MIN_SCORE = 0.1
 # A box of which less shows in the frame says nothing of its object's whole size.
 _MIN_SHOWN_SHARE = 0.05
@@ -57,7 +57,7 @@ def _mark(detection: Detection, size: FrameSize) -> Mark:
 
 
 def _without_duplicates(found: Array) -> Array:
-    twins = np.triu(ious(found["box"], found["box"]) > SAME_OBJECT, 1)
+    twins = np.triu(ious(found["box"], found["box"]) > _SAME_OBJECT, 1)
     kept = np.ones(len(found), bool)
     for row in np.flatnonzero(twins.any(1)):
         if kept[row]:

@@ -115,7 +115,7 @@ class FrameTracker:
         known, names = tracks.take(rows), [ids[row] for row in rows]
         likeness = partial(self._searcher.likeness, work, names, known)
         sure = self._limits.regain_afar_above
-        matches = yield from association.match(known, found, likeness, sure)
+        matches = yield from association.match(known, found, self.size, likeness, sure)
         matched = (matches >= 0).nonzero()[0]
         if self.masks and len(matched):  # Its last look may have been at another detection.
             yield from likeness(matched.tolist(), found["box"][matches[matched]])

@@ -6,27 +6,25 @@ from itertools import count, islice
 import numpy as np
 
 from gatrack._frames import Lifetimes
-from gatrack_model.tracking.detections import SAME_OBJECT
 from gatrack_model.tracking.overlaps import crowding, ious
 from gatrack_model.tracking.values import Array
 
-SEARCHED_FRAMES = 10
+SEARCHED_FRAMES = 25
 """For so long a hidden target is searched for. After that, only a detection finds it."""
 # Runs of the detector that may miss a target while the network is sure of it.
-_PATIENCE = 2
+_PATIENCE = 5
 _REFRESH_EVERY = 5
 _MOST_CROWDING = 0.4
-# A caller draws its boxes less tightly than a detector.
-_SAME_AS_A_MARK = 0.5
+# A detection with a higher IoU may be a second box on a target, and makes a poor template anyway.
+_TAKEN_OVERLAP = 0.4
 
 
 def newcomers(tracks: Array, found: Array, matches: Array) -> Array:
     """The strong detections that show none of the targets in sight."""
     shown, new = tracks[~tracks["lost"]], found["strong"].copy()
     new[matches[(matches >= 0) & ~tracks["lost"]]] = False
-    overlaps, detected = ious(shown["box"], found["box"]), shown["detected"][:, None]
-    alike = (overlaps > SAME_OBJECT) & (shown["label"][:, None] == found["label"])
-    doubles = np.where(detected, alike, overlaps > _SAME_AS_A_MARK)
+    may_show = (shown["label"][:, None] == found["label"]) | ~shown["detected"][:, None]
+    doubles = may_show & (ious(shown["box"], found["box"]) > _TAKEN_OVERLAP)
     rest: Array = found[new & ~doubles.any(0)]
     return rest
 

@@ -113,13 +113,10 @@ class PublishedSearcher(Searcher):
         priors[:, :2] = self.model.crop_size // 2
         return priors
 
-    def _in_frame(self, boxes: Array, known: Array, search: Search) -> Array:
-        """The authors count from the middle pixel. A box that is not finite stays where it was."""
-        crop_size, failed = self.model.crop_size, ~np.isfinite(boxes).all(1)
-        shift = crop_size / 2 - crop_size // 2
-        seen = super()._in_frame(np.add(boxes, (shift, shift, 0, 0, 0)), known, search)
-        seen[failed, :2], seen[failed, 2:4] = search.centers[failed], known["box"][failed, 2:]
-        return seen
+    def _in_frame(self, boxes: Array, search: Search) -> Array:
+        """The authors count from the middle pixel."""
+        shift = self.model.crop_size / 2 - self.model.crop_size // 2
+        return super()._in_frame(np.add(boxes, (shift, shift, 0, 0, 0)), search)
 
     def visible(self, boxes: Array) -> Array:
         """Not cut off at the frame's edge, since the published figures score the whole box."""

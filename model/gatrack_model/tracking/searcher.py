@@ -140,7 +140,7 @@ class Searcher:
         found = yield Step(work.cut(windows), priors, [work.slots[name] for name in names])
         if self.masks:
             work.logits.update(zip(names, zip(windows, found.masks, strict=True), strict=True))
-        return self._in_frame(found.boxes, known, search)
+        return self._in_frame(found.boxes, search)
 
     def _due(self, tracks: Array, rows: list[int], turn: int) -> list[int]:
         """Those of the rows that get this search of the frame."""
@@ -278,11 +278,9 @@ class Searcher:
         priors[:, 12] = priors[:, 5] * (known["age"] % self._adapt_every == 0)
         return priors
 
-    def _in_frame(self, boxes: Array, known: Array, search: Search) -> Array:
-        """The network's boxes in frame pixels. One that is not finite becomes empty."""
+    def _in_frame(self, boxes: Array, search: Search) -> Array:
+        """The network's boxes in frame pixels."""
         seen, crop_size = boxes.astype(float), self.model.crop_size
-        if not (finite := np.isfinite(seen)).all():
-            seen[~finite.all(1)] = 0
         pixel = search.sides / crop_size
         seen[:, :2] = (seen[:, :2] - crop_size / 2) * pixel + search.centers
         seen[:, 2:4] *= pixel

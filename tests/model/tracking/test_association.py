@@ -67,6 +67,21 @@ def test_appearance_finds_a_target_that_has_not_kept_its_course():
     assert shown(driven.detect(Detection(moved(A, 100)))) == {"1": moved(A, 100)}
 
 
+def test_a_newcomer_is_not_taken_for_one_that_has_left_there():
+    driven = session()
+    for x in range(40, -24, -4):
+        driven.detect(Detection(A._replace(x=x)))
+    driven.detect()
+    assert driven.detect(Detection(A._replace(x=-22))).started == ("2",)
+
+
+def test_a_larger_object_is_not_taken_for_a_hidden_one():
+    driven = session()
+    for found in [Detection(A)], [Detection(A)], []:
+        driven.detect(*found)
+    assert driven.detect(Detection(Box(95, 80, 50, 125))).started == ("2",)
+
+
 def test_a_weak_detection_continues_a_target_but_starts_none():
     driven = session()
     assert not driven.detect(Detection(A, 0.3)).results
@@ -86,10 +101,10 @@ def test_labels_never_mix():
 
 def test_the_network_carries_a_target_only_until_the_detector_keeps_missing_it():
     driven = session(0.99)
-    for _ in range(5):
+    for _ in range(9):
         driven.detect(Detection(A))
     assert all(shown(driven.track()) for _ in range(100))
-    assert [bool(shown(driven.detect())) for _ in range(4)] == [True, True, False, False]
+    assert [bool(shown(driven.detect())) for _ in range(7)] == [True] * 5 + [False] * 2
 
 
 def test_a_clear_detection_renews_the_template_and_keeps_the_experience():

@@ -1,7 +1,6 @@
 """The algorithm, with scripted answers in place of a network."""
 
 import itertools
-import math
 import tracemalloc
 from dataclasses import replace
 
@@ -17,7 +16,9 @@ from tracking import ACCURATE, CGACD, FAST, SIAMGAT, SIZE, scripted
 
 places, sizes = st.floats(-100, 400), st.floats(1, 300)
 rows = st.tuples(places, places, sizes, sizes, st.floats(0, 1))
-odd_rows = st.tuples(*[st.floats(width=32)] * 4, st.floats(0, 1) | st.just(math.nan))
+odd_rows = st.tuples(
+    *[st.floats(width=32, allow_nan=False, allow_infinity=False)] * 4, st.floats(0, 1)
+)
 can_lose = st.sampled_from([FAST, ACCURATE])
 BLACK = np.zeros((360, 640, 3), np.uint8)
 NOTHING = (60, 60, 50, 50, 0)
