@@ -32,6 +32,8 @@ class Target:
     """For the first 30 frames of a loss, where that velocity would have taken it."""
     label: str = ""
     """That of the detection which started it."""
+    whole_box: Box | None = None
+    """`box` before the frame's edge cut it. None unless it did, and a detection started it."""
 
     @property
     def mask(self) -> Mask | None:

@@ -45,6 +45,16 @@ def test_a_target_that_goes_is_lost_and_then_ends(connect, clip):
 
 
 @every_client
+@pytest.mark.parametrize("max_side", [None, 320])
+def test_a_box_is_cut_at_the_frame_s_edge_and_also_given_whole(connect, clip, max_side):
+    first = Frame(
+        clip.jpegs[0], detections=[Detection((620, 9, 40, 50)), Detection((9, 9, 40, 50))]
+    )
+    cut, inside = connect(max_side=max_side).start_session(first).first_result.targets.values()
+    assert (cut.box, cut.whole_box, inside.whole_box) == ((620, 9, 20, 50), (620, 9, 40, 50), None)
+
+
+@every_client
 def test_a_bad_detection_fails_only_its_frame(connect, clip):
     with connect().start_session(Frame(clip.jpegs[0], detections=seen(clip, 0))) as session:
         for bad in (

@@ -60,7 +60,7 @@ def open_table(format: str, file: TextIO, clip: Clip) -> Iterator[Write]:
         for target in result.targets.values():
             if target.box:
                 # Frames, ids and pixels all count from 1.
-                x, y, width, height = target.box
+                x, y, width, height = target.whole_box or target.box
                 box = [f"{value:.2f}" for value in (x + 1, y + 1, width, height)]
                 row = [result.frame_id + 1, clip.number(target.id) + 1, *box]
                 rows.writerow([*row, f"{target.score:.3f}", -1, -1, -1])

@@ -63,6 +63,7 @@ class Shrinker:
                 run_lengths=target.run_lengths and _resized(target.run_lengths, original),
                 velocity=Point(target.velocity.x * across, target.velocity.y * down),
                 expected_box=target.expected_box and _scaled(target.expected_box, across, down),
+                whole_box=target.whole_box and _scaled(target.whole_box, across, down),
             )
 
         return replace(result, targets={name: enlarged(t) for name, t in result.targets.items()})

@@ -15,12 +15,13 @@ def to_result(answer: pb.FrameAnswer) -> Result:
     for target in answer.result.targets:
         box = to_box(target.box) if target.HasField("box") else None
         expected = to_box(target.expected_box) if target.HasField("expected_box") else None
+        whole = to_box(target.whole_box) if target.HasField("whole_box") else None
         state = State.TRACKING if target.state == pb.TARGET_STATE_TRACKING else State.LOST
         mask = target.mask
         runs = RunLengths(mask.width, mask.height, tuple(mask.counts)) if mask.counts else None
         name, velocity = target.target_id, Point(target.velocity.x, target.velocity.y)
         targets[name] = Target(
-            name, box, target.score, state, runs, velocity, expected, target.label
+            name, box, target.score, state, runs, velocity, expected, target.label, whole
         )
     timestamp = answer.timestamp if answer.HasField("timestamp") else None
     changes = tuple(answer.result.started), tuple(answer.result.ended), answer.result.unstarted

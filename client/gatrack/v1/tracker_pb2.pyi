@@ -240,7 +240,7 @@ class RemoveTarget(_message.Message):
     def __init__(self) -> None: ...
 
 class TargetResult(_message.Message):
-    __slots__ = ("target_id", "state", "box", "score", "mask", "velocity", "expected_box", "label")
+    __slots__ = ("target_id", "state", "box", "score", "mask", "velocity", "expected_box", "label", "whole_box")
     TARGET_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     BOX_FIELD_NUMBER: _ClassVar[int]
@@ -249,6 +249,7 @@ class TargetResult(_message.Message):
     VELOCITY_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_BOX_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_BOX_FIELD_NUMBER: _ClassVar[int]
     target_id: str
     state: TargetState
     box: Box
@@ -257,7 +258,8 @@ class TargetResult(_message.Message):
     velocity: Velocity
     expected_box: Box
     label: str
-    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., velocity: _Optional[_Union[Velocity, _Mapping]] = ..., expected_box: _Optional[_Union[Box, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
+    whole_box: Box
+    def __init__(self, target_id: _Optional[str] = ..., state: _Optional[_Union[TargetState, str]] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., score: _Optional[float] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., velocity: _Optional[_Union[Velocity, _Mapping]] = ..., expected_box: _Optional[_Union[Box, _Mapping]] = ..., label: _Optional[str] = ..., whole_box: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
 
 class Velocity(_message.Message):
     __slots__ = ("x", "y")

@@ -47,7 +47,7 @@ class _Frame(NamedTuple):
 def as_rows(results: Iterable[Result]) -> Rows:
     """Frame, id, x, y, width and height of each target in sight."""
     rows = (
-        (result.frame_id, int(target.id), *target.box)
+        (result.frame_id, int(target.id), *(target.whole_box or target.box))
         for result in results
         for target in result.targets.values()
         if target.box

@@ -15,7 +15,7 @@ from gatrack_model.tracking.overlaps import ious, shares
 from gatrack_model.tracking.values import Array, Job
 
 # The IoU with its expected box that lets a target take a detection.
-_LEAST_OVERLAP, _PLAIN_OVERLAP = 0.25, 0.5
+_LEAST_OVERLAP, _PLAIN_OVERLAP = 0.35, 0.5
 _LOOKS = 2
 _DETECTION_WEIGHT = 0.6
 # With less of its expected box in the frame, a hidden target has left.

@@ -46,6 +46,15 @@ def checked(given: Sequence[Detection], size: FrameSize, min_start_score: float)
     return _without_duplicates(found[found["strong"] | (found["score"] >= _MIN_SCORE)])
 
 
+def whole_boxes(tracks: Array, size: FrameSize) -> dict[int, Box]:
+    """By row, those of detected targets that reach past the frame's edge, as a detector's may."""
+    if not any(tracks["detected"].tolist()):
+        return {}
+    corners, sizes = tracks["shown"][:, :2], tracks["shown"][:, 2:]
+    is_cut = ((corners < 0) | (corners + sizes > size)).any(1) & tracks["detected"]
+    return {row: Box(*tracks["shown"][row].tolist()) for row in np.flatnonzero(is_cut).tolist()}
+
+
 def _mark(detection: Detection, size: FrameSize) -> Mark:
     if not 0 <= detection.score <= 1:
         raise InvalidInputError(f"its score is {detection.score:g}; it must be from 0 to 1")

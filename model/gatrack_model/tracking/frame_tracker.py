@@ -156,15 +156,13 @@ class FrameTracker:
         self, work: Work, plan: Plan, ids: Sequence[str], tracks: Array
     ) -> dict[str, Target]:
         results = {}
-        boxes, scores = self._searcher.visible(tracks["shown"]).tolist(), tracks["score"].tolist()
-        velocities = list(map(Point._make, tracks["velocity"].tolist()))
-        labels = tracks["label"].tolist()
-        for row, (name, lost) in enumerate(zip(ids, tracks["lost"].tolist(), strict=True)):
+        boxes = self._searcher.visible(tracks["shown"]).tolist()
+        columns = (tracks[name].tolist() for name in ("score", "velocity", "label", "lost"))
+        uncut = detections.whole_boxes(tracks, self.size)
+        for row, (name, score, velocity, label, lost) in enumerate(zip(ids, *columns, strict=True)):
             if lost:
                 coasting = motion.coasting(tracks[row : row + 1])
-                results[name] = Target(
-                    name, None, scores[row], State.LOST, None, *coasting, labels[row]
-                )
+                results[name] = Target(name, None, score, State.LOST, None, *coasting, label)
                 continue
             box = Box._make(boxes[row])
             mask: RunLengths | None = None
@@ -172,6 +170,6 @@ class FrameTracker:
                 window, values = work.logits[name]
                 given = plan.marks[row].mask if row in plan.marks else None
                 mask = given or window.paste(values, box, *self.size)
-            rest = mask, velocities[row], None, labels[row]
-            results[name] = Target(name, box, scores[row], State.TRACKING, *rest)
+            rest = mask, Point._make(velocity), None, label, uncut.get(row)
+            results[name] = Target(name, box, score, State.TRACKING, *rest)
         return results

@@ -110,6 +110,8 @@ def fill_answer(message: pb.FrameAnswer, answer: Answer) -> pb.FrameAnswer:
             if known := target.box or target.expected_box:
                 box = entry.box if target.box else entry.expected_box
                 box.x, box.y, box.width, box.height = known
+            if target.whole_box:
+                entry.whole_box.CopyFrom(pb.Box(**target.whole_box._asdict()))
             if mask := target.run_lengths:
                 entry.mask.CopyFrom(
                     pb.Mask(width=mask.width, height=mask.height, counts=mask.counts)
