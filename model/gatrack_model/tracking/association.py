@@ -27,8 +27,8 @@ Likeness = Callable[[list[int], Array], Job[Array]]
 
 def match(
     tracks: Array, found: Array, size: FrameSize, likeness: Likeness, sure: float
-) -> Job[Array]:
-    """The column of each target's detection, or -1. From `sure` on, likeness alone decides."""
+) -> Job[tuple[Array, Array]]:
+    """Each target's detection, as a column or -1, and their likeness, which decides from `sure`."""
     matches, strong = np.full(len(tracks), -1), found["strong"]
     # A caller's own target has no label, so a detection of any label may show it.
     free = (tracks["label"][:, None] == found["label"]) | ~tracks["detected"][:, None]
@@ -55,16 +55,19 @@ def match(
     near = predictable & (overlaps >= _LEAST_OVERLAP)
     assign(overlaps + alike**2, strong & (near | (alike >= sure)))
     assign(overlaps, predictable & (overlaps >= _PLAIN_OVERLAP))
-    return matches
+    return matches, (alike * (matches[:, None] == np.arange(len(found)))).sum(1)
 
 
-def corrected(tracks: Array, found: Array) -> Array:
+def corrected(tracks: Array, found: Array, size: FrameSize) -> Array:
     """Each track, moved onto the detection in the same row."""
     after, expected = tracks.copy(), motion.expected_boxes(tracks)
     # A detector's boxes jitter, so a fresh prediction that agrees has a say.
     agrees = ~tracks["lost"] & (np.diag(ious(expected, found["box"])) >= _PLAIN_OVERLAP)
     say = agrees * (1 - _DETECTION_WEIGHT * found["score"]) / tracks["unmatched"]
-    after["box"] = after["shown"] = found["box"] + say[:, None] * (expected - found["box"])
+    after["box"] = found["box"] + say[:, None] * (expected - found["box"])
+    # That can carry the last sliver of a leaving target out of the frame.
+    is_inside = shares(after["box"], np.array([size.box])) > 0
+    after["shown"] = np.where(is_inside, after["box"], found["box"])
     after["score"], after["lost"], after["hits"] = found["score"], False, tracks["hits"] + 1
     after["misses"] = after["undetected"] = after["unmatched"] = 0
     return after

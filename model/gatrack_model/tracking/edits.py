@@ -65,6 +65,7 @@ def edited(plan: Plan, edits: Sequence[Edit], size: FrameSize, max_targets: int)
             tracks["box"][row] = Box.from_center(change, *tracks["box"][row, 2:])
             # Its next move counts from there, so a hint can take out the camera's own.
             tracks["move"][row] = tracks["unseen"][row] = tracks["misses"][row] = 0
+            tracks["undetected"][row] = 0  # Or one that the detector has missed gets no search.
             tracks["velocity"][row] *= not tracks["lost"][row]
             tracks["spread"][row], tracks["scene"][row] = FIRST_SPREAD, None
     return Plan(tuple(planned), tracks, marks)

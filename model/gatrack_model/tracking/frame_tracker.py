@@ -56,16 +56,17 @@ class FrameTracker:
         tracks = yield from self._mark(work, plan)
         for counter in "unseen", "age", "unmatched", *(() if found is None else ["undetected"]):
             tracks[counter] += 1
-        before, matches = tracks.copy(), np.full(len(ids), -1)
+        before, matches, alike = tracks.copy(), np.full(len(ids), -1), np.zeros(len(ids))
 
         rows = [row for row in range(len(ids)) if row not in plan.marks]
         if found is not None:
-            matches[rows] = yield from self._associate(work, ids, tracks, rows, found)
+            matches[rows], alike[rows] = yield from self._associate(work, ids, tracks, rows, found)
             rows = [row for row in rows if matches[row] < 0]
         yield from self._searcher.search(work, ids, tracks, rows)
-        if self._is_fast:
-            [thumbnail] = cut([self._thumbnail])
-            scenes.keep_to_scene(before, tracks, thumbnail, self._limits.after_cut_above)
+        if (scene := cut([self._thumbnail])[0] if self._is_fast else None) is not None:
+            # A detection's score says that something is there, and not who it is.
+            certain = np.where(matches < 0, tracks["score"], alike) >= self._limits.after_cut_above
+            scenes.keep_to_scene(before, tracks, scene, certain.tolist())
         if plan.marks:
             merging.note_companions(plan, tracks)
 
@@ -74,9 +75,10 @@ class FrameTracker:
         if found is not None and len(new := lifetimes.newcomers(tracks, found, matches)):
             started = lifetimes.new_ids(min(len(new), plan.room), number, ids)
             born = yield from self._start(work, started, new[: len(started)])
+            born["scene"].fill(scene)
             before, tracks = np.concatenate([before, born]), np.concatenate([tracks, born])
             ids, unstarted = ids + started, len(new) - len(started)
-            number = lifetimes.next_number(number, started)
+            number = int(started[-1]) + 1 if started else number
         if len(tracks) > 1 and self.model.reports_loss:
             merging.keep_apart(ids, before, tracks, self._limits.merge_overlap)
         motion.update(before, tracks)
@@ -110,20 +112,20 @@ class FrameTracker:
 
     def _associate(
         self, work: Work, ids: Sequence[str], tracks: Array, rows: list[int], found: Array
-    ) -> Job[Array]:
-        """Moves these rows' targets onto their detections. Gives each one's number, or -1."""
+    ) -> Job[tuple[Array, Array]]:
+        """Moves these rows' targets onto their detections. Gives what `association.match` does."""
         known, names = tracks.take(rows), [ids[row] for row in rows]
         likeness = partial(self._searcher.likeness, work, names, known)
         sure = self._limits.regain_afar_above
-        matches = yield from association.match(known, found, self.size, likeness, sure)
+        matches, alike = yield from association.match(known, found, self.size, likeness, sure)
         matched = (matches >= 0).nonzero()[0]
         if self.masks and len(matched):  # Its last look may have been at another detection.
             yield from likeness(matched.tolist(), found["box"][matches[matched]])
-        known[matched] = association.corrected(known[matched], found[matches[matched]])
+        known[matched] = association.corrected(known[matched], found[matches[matched]], self.size)
         disowned = lifetimes.are_disowned(known)
         known["lost"][disowned], known["score"][disowned] = True, 0
         tracks[rows] = known
-        return matches
+        return matches, alike
 
     def _start(self, work: Work, names: Sequence[str], found: Array) -> Job[Array]:
         """The first tracks of targets that these detections start."""

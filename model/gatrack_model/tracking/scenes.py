@@ -33,12 +33,12 @@ class Thumbnail(Window):
         return np.asarray(cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_NEAREST))
 
 
-def keep_to_scene(before: Array, tracks: Array, thumbnail: Pixels, needed: float) -> None:
-    """In a scene that is not its own, a target is lost unless its score reaches `needed`."""
-    scenes, scores = tracks["scene"], tracks["score"].tolist()
+def keep_to_scene(before: Array, tracks: Array, thumbnail: Pixels, certain: list[bool]) -> None:
+    """In a scene that is not its own, a target is lost unless the network is `certain` of it."""
+    scenes = tracks["scene"]
     is_other: dict[int, bool] = {}  # Most targets share one thumbnail.
     for row, (scene, lost) in enumerate(zip(scenes.tolist(), tracks["lost"].tolist(), strict=True)):
-        if scene is not None and (lost or scores[row] < needed):
+        if scene is not None and (lost or not certain[row]):
             if id(scene) not in is_other:
                 is_other[id(scene)] = _is_cut(scene, thumbnail)
             if is_other[id(scene)]:

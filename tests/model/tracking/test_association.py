@@ -5,7 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatrack import Box, Detection, InvalidInputError, RemoveTarget, SetTarget, UnsupportedError
+from gatrack import (
+    Box,
+    Detection,
+    InvalidInputError,
+    MoveTarget,
+    RemoveTarget,
+    SetTarget,
+    UnsupportedError,
+)
 from gatrack._frames import Lifetimes
 from gatrack_model.tracking.values import Found, Start
 from tracking import ACCURATE, FAST, SIAMGAT, SIZE, Driven
@@ -73,6 +81,35 @@ def test_a_newcomer_is_not_taken_for_one_that_has_left_there():
         driven.detect(Detection(A._replace(x=x)))
     driven.detect()
     assert driven.detect(Detection(A._replace(x=-22))).started == ("2",)
+
+
+def test_the_last_sliver_of_a_leaving_target_has_a_box_in_the_frame():
+    driven = session()
+    for x in (*range(100, -37, -4), -37, -37.5, -37.8):
+        assert driven.detect(Detection(A._replace(x=x), 0.7)).results["1"].box.width > 0
+
+
+@pytest.mark.parametrize("frames_before", [1, 3])
+@pytest.mark.parametrize(("likeness", "score", "name"), [(0.97, 1, "2"), (0.999, 0.7, "1")])
+def test_only_appearance_carries_an_id_over_a_cut(frames_before, likeness, score, name):
+    driven, rng = session(likeness), np.random.default_rng(0)
+    dark, light = (rng.integers(low, low + 100, (360, 640, 3), np.uint8) for low in (0, 150))
+    for _ in range(frames_before):
+        driven.track(dark, (), [Detection(A, score)])
+    assert shown(driven.track(light, (), [Detection(A, score)])) == {name: A}
+
+
+def test_a_target_that_the_detector_has_missed_is_searched_for_where_it_is_moved():
+    driven = session(0.99)
+    driven.detect(Detection(A))
+    assert not shown(driven.detect())
+    assert shown(driven.track(None, [MoveTarget("1", B.center)])) == {"1": pytest.approx(B)}
+
+
+def test_no_id_comes_again_after_a_caller_s_long_number():
+    driven = session()
+    [name] = driven.track(None, [SetTarget("9" * 15, B)], [Detection(A)]).started
+    assert driven.track(None, [RemoveTarget(name)], [Detection(A)]).started == (str(int(name) + 1),)
 
 
 def test_a_larger_object_is_not_taken_for_a_hidden_one():
