@@ -108,6 +108,7 @@ class InProcess:
         except StopIteration as end:
             update: Update = end.value
         with self._turn:
+            update = update.within(len(session.tracker.ids) + self.backend.pool.free)
             session.slots.commit(update)
             session.tracker.commit(update)
         return update

@@ -79,6 +79,22 @@ def test_a_full_server_leaves_detections_unstarted(connect, clip):
     assert (len(result.started), result.unstarted) == (14, 6)
 
 
+@pytest.mark.parametrize("local", [False, True])
+def test_room_that_another_session_takes_meanwhile_fails_no_frame(serve, gate, clip, local):
+    settings = {"max_targets": 4, "threads": 2}
+    row = [Detection((60 * x, 0, 40, 40), 0.9 - x / 100) for x in range(3)]
+    with gatrack.LocalClient(**settings) if local else serve(**settings).client as client:
+        session = client.start_session(clip.jpegs[0], clip.ball[0])
+        gate.close_after(0)
+        results = session.track([Frame(clip.jpegs[1], detections=row), clip.jpegs[2]])
+        assert gate.reached.wait(60)
+        client.start_session(clip.jpegs[0], [clip.ball[0], clip.fish[0]])
+        gate.opened.set()
+        first, second = results
+    assert (first.started, first.unstarted, first.targets["1"].box) == (("1",), 2, row[0].box)
+    assert list(second.targets) == ["0", "1"]
+
+
 @every_client
 def test_a_live_session_drops_no_frame_with_detections(connect, clip):
     frames, given = (

@@ -141,6 +141,19 @@ class Update(NamedTuple):
     ended: tuple[str, ...] = ()
     unstarted: int = 0
 
+    def within(self, most_targets: int) -> "Update":
+        """Without the weakest newcomers, if another session has taken their room meanwhile."""
+        kept = max(len(self.started) + most_targets - len(self.results), 0)
+        if not (left_out := set(self.started[kept:])):
+            return self
+        return self._replace(
+            results={name: each for name, each in self.results.items() if name not in left_out},
+            tracks=self.tracks[[name not in left_out for name in self.results]],
+            marked={name: each for name, each in self.marked.items() if name not in left_out},
+            started=self.started[:kept],
+            unstarted=self.unstarted + len(left_out),
+        )
+
     def result(self, frame_id: int, timestamp: float | None) -> Result:
         changes = self.started, self.ended, self.unstarted
         return Result(frame_id, timestamp, self.results, (), *changes)

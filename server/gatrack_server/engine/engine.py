@@ -97,6 +97,8 @@ class Engine:
             with self.load.working(len(plan.ids)):
                 async with self._memory.reserve(self._bytes(tracker.size, len(plan.ids), frame)):
                     update = await self._run(job(plan))
+            if update.started:
+                update = update.within(len(tracker.ids) + self._sessions.room(session.owner))
             answer = Answer(frame.id, frame.timestamp, frame.sequence, update.result(*frame[:2]))
             self._sessions.commit(writer, update, answer, frame.acknowledged)
         return answer
