@@ -90,6 +90,23 @@ def test_packets_may_come_in_several_calls_and_again_from_their_start(connect, c
 
 
 @every_client
+def test_a_stop_among_b_frames_keeps_the_display_order(connect, packets):
+    source, found = iter(packets), []
+    with connect().start_session(next(source)) as session:
+        while first := next(results := session.track(source), None):
+            results.stop()
+            found += first, *results
+    assert [(r.frame_id, r.timestamp) for r in found] == [(n, n / 25) for n in range(1, 40)]
+
+
+def test_a_stop_holds_although_the_indexes_always_jump(connect, packets):
+    source = (replace(each, index=2 * each.index) for each in packets)
+    with connect().start_session(next(source)) as session:
+        (results := session.track(source)).stop()
+        assert 0 < len(list(results)) < 30
+
+
+@every_client
 def test_update_and_max_side_refuse_packets(connect, packets):
     with pytest.raises(gatrack.InvalidFrameError, match="use track"):
         connect().start_session(packets[0]).update(packets[1])

@@ -263,7 +263,7 @@ class AsyncSession:
                     await put(self._encoder.reorderer.push(frame))
                     while change := feed.wait_for_room():
                         await asyncio.wrap_future(change)
-                    if not feed.wanted:
+                    if not feed.wants_another(self._encoder.reorderer.has_hole):
                         break
                 else:
                     return

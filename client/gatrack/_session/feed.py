@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from gatrack._frames import Frame, Image
+from gatrack._packets import MAX_REORDER_DEPTH
 from gatrack._results import Result
 from gatrack._session.reordering import Ordered, Picture
 from gatrack.errors import FrameDroppedError, GatrackError, InvalidInputError
@@ -90,14 +91,18 @@ class Feed:
         self._finished = False
         self._source_error: BaseException | None = None
         self._dropped: list[int] = []
+        self._reads_since_stop = 0
 
-    @property
-    def wanted(self) -> bool:
-        return not (self.stopped or self._finished) and self._answering.failure is None
+    def wants_another(self, has_hole: bool) -> bool:
+        """After a stop, only the packets that fill a hole in display order are still read."""
+        self._reads_since_stop += self.stopped
+        fills = has_hole and self._reads_since_stop <= MAX_REORDER_DEPTH
+        return self._is_open and (fills or not self.stopped)
 
     def wait_for_room(self) -> Future[None] | None:
         with self._lock:
-            return self._changed if self.wanted and len(self._entries) >= READ_AHEAD else None
+            is_full = len(self._entries) >= READ_AHEAD
+            return self._changed if is_full and self._is_open and not self.stopped else None
 
     def put(self, frame: Ordered, request: Request | GatrackError) -> None:
         with self._lock:
@@ -116,7 +121,7 @@ class Feed:
             self._announce()
 
     def stop(self) -> None:
-        """Start no further read. One in progress has taken its frame, so that still counts."""
+        """A read that is in progress has taken its frame, so that still counts."""
         with self._lock:
             self.stopped = True
             self._announce()
@@ -165,6 +170,10 @@ class Feed:
             if error is not None:
                 raise error
             return None
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._finished and self._answering.failure is None
 
     def _announce(self) -> None:
         changed, self._changed = self._changed, pending()

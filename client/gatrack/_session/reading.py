@@ -78,7 +78,7 @@ class ReadingSession(ABC):
                     put(self._reorderer.push(frame))
                     while change := feed.wait_for_room():
                         change.result()
-                    if not feed.wanted:
+                    if not feed.wants_another(self._reorderer.has_hole):
                         break
                 else:
                     return

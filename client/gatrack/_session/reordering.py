@@ -70,6 +70,14 @@ class Reorderer:
         self._first_number = None
         return [self._let_go(last=True) for _ in range(len(self._waiting))]
 
+    @property
+    def has_hole(self) -> bool:
+        """Whether a flush would give a picture before an earlier one that has yet to come."""
+        if not (indexes := [index for index, *_ in self._waiting]):
+            return False
+        first = self._latest.index + 1 if self._latest else min(indexes)
+        return max(indexes) - first >= len(indexes)
+
     def _is_of_another_run(self, packet: Packet) -> bool:
         """Such as the same file again, or a camera that has changed its settings."""
         if any(packet.format != each.format for *_, each in self._waiting[:1]):
