@@ -42,6 +42,10 @@ def write_images(folder, numbers_by_name):
         ("clip_1.9.png", "clip_1.10.png", "clip_1.11.png"),
         ("1.9.png", "1.10.png", "2.1.png"),
         ("clip_1.7.png", "clip_1.9.png", "clip_1.11.png"),
+        ("cam1.001.png", "cam1.999.png", "cam1.1000.png"),
+        ("cam1.05.png", "cam1.55.png", "cam1.105.png"),
+        ("t1.05.png", "t1.125.png", "t1.25.png"),
+        ("t1.133333.png", "t1.16.png", "t1.9.png"),
     ],
 )
 def test_a_folder_is_read_in_counting_order(tmp_path, names):
@@ -49,8 +53,9 @@ def test_a_folder_is_read_in_counting_order(tmp_path, names):
     assert [frame.pixels[0, 0, 0] for frame in open_video(tmp_path).frames] == [0, 1, 2]
 
 
-def test_names_that_may_be_times_or_counts_are_refused(tmp_path):
-    write_images(tmp_path, {f"a_1.{number}.png": 0 for number in (3, 8, 14, 27)})
+@pytest.mark.parametrize("numbers", [(3, 8, 14, 27), (3, 7, 12, 48, 133)])
+def test_names_that_may_be_times_or_counts_are_refused(tmp_path, numbers):
+    write_images(tmp_path, {f"a_1.{number}.png": 0 for number in numbers})
     with pytest.raises(VideoError, match="order of the images"):
         open_video(tmp_path)
 
