@@ -107,7 +107,7 @@ def _read_sequences(folder: Path) -> list[Sequence]:
     truth = next((Path(entries[file]) for file in _GROUND_TRUTH_NAMES if file in entries), None)
     truths = {name: truth} if truth else _numbered_truths(name, entries)
     # Of a CSV beside a ground-truth file, nothing says that it is more than a tracker's output.
-    table = find_table([truth] if truth else [] if truths else _ending_in((".csv",), entries))
+    table = find_table([truth] if truth else [] if truths else _tables(folder, entries))
     footage = next((Path(entries[file]) for file in _FOOTAGE_NAMES if file in entries), None)
     if (truths or table) and not footage:
         footage = _other_footage(folder, entries)
@@ -119,6 +119,12 @@ def _read_sequences(folder: Path) -> list[Sequence]:
         lacking = "ground truth" if footage else "footage"
         raise DatasetError(f"{folder} has no {lacking}: a sequence has {_LAYOUT}")
     return []
+
+
+def _tables(folder: Path, entries: dict[str, str]) -> list[Path]:
+    """Results that were left in a folder of sequences do not make it a sequence."""
+    tables = _ending_in((".csv",), entries)
+    return [] if tables and any(folder.glob("*/groundtruth*.txt")) else tables
 
 
 def _ending_in(suffixes: tuple[str, ...], entries: dict[str, str]) -> list[Path]:

@@ -112,6 +112,16 @@ def test_a_resaved_table_marks_absence_and_must_fit_its_footage(clip, tmp_path):
         find_sequences(tmp_path)
 
 
+def test_results_left_beside_sequences_are_not_taken_for_labels(clip, tmp_path):
+    (folder := tmp_path / "pool").mkdir()
+    (folder / "groundtruth_rect.txt").write_text("5,6,7,8\n")
+    for video in folder / "video.mp4", tmp_path / "render.mp4":
+        write_video(video, clip.frames[:1])
+    for name in "a.csv", "b.csv":
+        (tmp_path / name).write_text(HEADER + "0,,0,1,2,3,4,1,tracking\n")
+        assert [sequence.name for sequence in find_sequences(tmp_path)] == ["pool"]
+
+
 def test_a_mot_folder_serves_for_training(clip, tmp_path):
     (folder := tmp_path / "street").mkdir()
     write_video(folder / "video.mp4", clip.frames[:3])
