@@ -103,7 +103,7 @@ class Intake:
 
     def __init__(self, settings: Settings) -> None:
         memory = settings.frame_bytes_each
-        self._small, self._large = Lane(memory // 2), Lane(memory * 3 // 4)
+        self._small, self._large = Lane(memory // 2), Lane(memory * 5 // 8)
         self._window = window_bytes(settings)
         self.most_bytes = settings.max_message_mb * MEGABYTE
         self.turns: dict[str | None, Lane] = defaultdict(lambda: Lane(memory))
