@@ -1,5 +1,6 @@
 """gRPC's standard health and reflection services, which anyone may call."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -9,13 +10,10 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from gatrack.errors import InvalidInputError
-from gatrack_server.transport.intake import (
-    FIRST_MESSAGE_TIMEOUT_S,
-    Context,
-    Inbox,
-    Intake,
-    Request,
-)
+from gatrack_server.transport.intake import Context, Inbox, Intake, Request
+
+# Kubernetes gives a probe one second by default.
+_LONGEST_HEALTH_WAIT_S = 0.5
 
 
 class StandardServices:
@@ -41,24 +39,28 @@ class StandardServices:
         ]
 
     async def _ask(self, method: Callable[..., Awaitable[Any]], _: object, context: Context) -> Any:
-        async for request in self._requests(context, health_pb2.HealthCheckRequest):
-            return await method(request, context)
-        return await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the call has no request")
+        """Anyone can keep a request waiting for its turn, and a late answer gets a server killed.
+
+        So one that is not read in time is answered for the whole server, whose state is the same.
+        """
+        try:
+            async with asyncio.timeout(_LONGEST_HEALTH_WAIT_S):
+                request = await anext(self._requests(context, health_pb2.HealthCheckRequest), None)
+        except TimeoutError:
+            request = health_pb2.HealthCheckRequest()
+        if request is None:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the call has no request")
+        return await method(request, context)
 
     async def _reflect(self, _: object, context: Context) -> None:
-        requests = self._requests(context, reflection_pb2.ServerReflectionRequest, None)
+        requests = self._requests(context, reflection_pb2.ServerReflectionRequest)
         async for reply in self._reflection.ServerReflectionInfo(requests, context):
             await context.write(reply)
 
-    async def _requests(
-        self,
-        context: Context,
-        kind: type[Request],
-        timeout_s: float | None = FIRST_MESSAGE_TIMEOUT_S,
-    ) -> AsyncIterator[Request]:
+    async def _requests(self, context: Context, kind: type[Request]) -> AsyncIterator[Request]:
         inbox = Inbox(self._intake, context, None)
         try:
-            while (request := await inbox.small(kind, timeout_s)) is not None:
+            while (request := await inbox.small(kind)) is not None:
                 yield request
         except InvalidInputError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

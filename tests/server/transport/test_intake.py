@@ -7,6 +7,8 @@ from pathlib import Path
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -55,6 +57,22 @@ def test_quiet_streams_keep_no_other_from_being_read(serve, clip, monkeypatch):
     streams = [served.open(served.start_session(clip.jpegs[0], a=clip.ball[0])) for _ in range(4)]
     for stream in [*reversed(streams), *streams]:
         assert stream.ask(encoded=clip.jpegs[1]).HasField("result")
+
+
+def test_quiet_callers_without_a_token_hold_up_no_health_check(serve, monkeypatch):
+    async def probe():
+        async with grpc.aio.insecure_channel(served.server.address) as channel:
+            method = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+            quiet = [channel.stream_stream(method)() for _ in range(20)]
+            health, request = HealthStub(channel), HealthCheckRequest()
+            replies = [await health.Check(request, timeout=30) for _ in range(2)]
+            replies.append(await health.Watch(request, timeout=30).read())
+            assert not any(call.done() for call in quiet)
+            return [reply.status for reply in replies]
+
+    monkeypatch.setattr(intake, "_STALL_S", 600)
+    served = serve()
+    assert asyncio.run(probe()) == [HealthCheckResponse.SERVING] * 3
 
 
 def test_a_frame_being_tracked_never_lapses(monkeypatch):
