@@ -7,7 +7,6 @@ the installed OpenCV.
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, product
 from pathlib import Path
 
@@ -15,14 +14,13 @@ import click
 import cv2
 import numpy as np
 import supervision as sv
-from trackers import BoTSORTTracker, ByteTrackTracker
 
 import gatrack
 from gatrack_model.datasets.mot import Crowd, Truth, find_crowds
 from gatrack_model.evaluation.identities import as_rows, count, figures
 from gatrack_model.formats.detection_file import DetectionFile
 
-PEERS = {"ByteTrack": ByteTrackTracker, "BoT-SORT": partial(BoTSORTTracker, enable_cmc=False)}
+PEERS = ("ByteTrack", "BoT-SORT")
 NAMES = ("gatrack", *PEERS)
 ROWS = ("det-yolox.txt:1,5,10,15", "det.txt:1,10")
 
@@ -76,6 +74,14 @@ def run_gatrack(client: gatrack.LocalClient, video: Version, detections: list) -
         return as_rows(chain([session.first_result], session.track(frames)))
 
 
+def new_peer(name: str, frame_rate: float):
+    from trackers import BoTSORTTracker, ByteTrackTracker  # Only these columns need it.
+
+    if name == "ByteTrack":
+        return ByteTrackTracker(frame_rate=frame_rate)
+    return BoTSORTTracker(frame_rate=frame_rate, enable_cmc=False)
+
+
 def run_peer(tracker, detections: list) -> np.ndarray:
     """Between detections, a box keeps its last velocity and size. Growing scores lower."""
     rows, last, moving = [], {}, {}
@@ -125,7 +131,7 @@ def main(folder, rows, only, reverse, shrink, step, model) -> None:
                 detections, cells = video.detections(path, every), [crowd.name, file, every]
                 for name in names:
                     if name in PEERS:
-                        peer = PEERS[name](frame_rate=video.frame_rate / every)
+                        peer = new_peer(name, video.frame_rate / every)
                         tracked = run_peer(peer, detections)
                     else:
                         tracked = run_gatrack(client, video, detections)

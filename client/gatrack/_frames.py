@@ -89,6 +89,7 @@ class Detection:
     label: str = ""
 
 
+MAX_DETECTIONS = 1000
 DEFAULT_FORGET_AFTER_FRAMES, DEFAULT_MIN_START_SCORE = 60, 0.6
 
 

@@ -46,7 +46,9 @@ def run_example(name, *arguments):
 
 
 def test_every_example_has_a_test():
-    assert {f"test_the_example_{path.stem}" for path in EXAMPLES.glob("*.py")} <= globals().keys()
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    for path in EXAMPLES.glob("*.py"):
+        assert f"def test_the_example_{path.stem}" in tests
 
 
 def test_the_example_opencv_switch(demo):

@@ -139,7 +139,7 @@ def test_srt_is_refused_with_a_way_round():
         open_video(f"srt://127.0.0.1:{free_port()}")
 
 
-def test_one_camera_s_failure_does_not_stop_the_example_s_others(process, small, tmp_path):
+def test_the_example_many_cameras_goes_on_when_one_fails(process, small, tmp_path):
     paths = [write_video(tmp_path / f"{c} 1.mp4", small[:6], c) for c in ("libx264", "mpeg4")]
     sources = {"down": f"rtsp://127.0.0.1:{free_port()}/cam", "new": paths[0], "old": paths[1]}
     lines = [f'{name} "{source}" 18,20,14,14' for name, source in sources.items()]

@@ -91,7 +91,7 @@ class Conversation:
         restore: Callable[[Result], Result],
     ) -> None:
         """`restore` puts a result into the caller's pixels."""
-        self.live = live
+        self.live, self._is_exact = live, not live
         self._restore = restore
         self.opened: Future[pb.SessionInfo] = pending()
         self.ended: Future[GatrackError | None] = pending()
@@ -221,6 +221,7 @@ class Conversation:
         if not self._opening.resume:
             self._opening.resume = True
             self._numbered = self._answered = reached
+            self._is_exact |= bool(response.opened.last_answer.result.started)
             self.opened.set_result(response.opened)
         if reached < self._replay.forgotten:
             behind = self._replay.forgotten - reached
@@ -250,8 +251,12 @@ class Conversation:
     def _deliver(self, answer: pb.FrameAnswer) -> None:
         frame = self._unanswered.popleft()
         self._answered, self._broken = _sequence(frame.request), None
-        # A live session would rather skip ahead than catch up, but its changes must hold.
-        if answer.HasField("result") and not (self.live and frame.request.is_droppable):
+        # A live session would rather skip ahead than catch up, but its changes must hold. With
+        # detections every frame counts, or a replay could give an id to another object.
+        message = frame.request.payload.frame
+        self._is_exact |= message.HasField("detections")
+        if answer.HasField("result") and (self._is_exact or message.edits):
+            message.keep = self.live
             self._replay.add(frame.request, self._durable)
         outcome = _outcome(answer)
         frame.answer.set_result(self._restore(outcome) if isinstance(outcome, Result) else outcome)

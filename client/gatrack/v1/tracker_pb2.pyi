@@ -186,7 +186,7 @@ class Detections(_message.Message):
     def __init__(self, detections: _Optional[_Iterable[_Union[Detection, _Mapping]]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("id", "timestamp", "encoded", "raw", "packets", "edits", "sequence", "acknowledged", "detections")
+    __slots__ = ("id", "timestamp", "encoded", "raw", "packets", "edits", "sequence", "acknowledged", "detections", "keep")
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     ENCODED_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +196,7 @@ class Frame(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     DETECTIONS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
     id: int
     timestamp: float
     encoded: bytes
@@ -205,7 +206,8 @@ class Frame(_message.Message):
     sequence: int
     acknowledged: int
     detections: Detections
-    def __init__(self, id: _Optional[int] = ..., timestamp: _Optional[float] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawImage, _Mapping]] = ..., packets: _Optional[_Union[Packets, _Mapping]] = ..., edits: _Optional[_Iterable[_Union[Edit, _Mapping]]] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ..., detections: _Optional[_Union[Detections, _Mapping]] = ...) -> None: ...
+    keep: bool
+    def __init__(self, id: _Optional[int] = ..., timestamp: _Optional[float] = ..., encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawImage, _Mapping]] = ..., packets: _Optional[_Union[Packets, _Mapping]] = ..., edits: _Optional[_Iterable[_Union[Edit, _Mapping]]] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ..., detections: _Optional[_Union[Detections, _Mapping]] = ..., keep: bool = ...) -> None: ...
 
 class Edit(_message.Message):
     __slots__ = ("target_id", "set", "move", "remove")

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gatrack import Box, Detection
+from gatrack._frames import MAX_DETECTIONS
 from gatrack.errors import FileError
 from gatrack_model.formats.detection_lines import NO_SCORE, Line, read_lines
-from gatrack_model.tracking.detections import MAX_DETECTIONS
 
 # Detectors put a stray box outside the frame. More than this share means another frame size.
 _MOST_OUTSIDE = 0.05

@@ -47,7 +47,7 @@ def to_frame(message: pb.Frame, settings: Settings, decoded: Planes | None = Non
 
 
 def is_droppable(message: pb.Frame) -> bool:
-    return not (message.edits or message.HasField("detections"))
+    return not (message.keep or message.edits or message.HasField("detections"))
 
 
 def to_units(message: pb.Packets) -> Units:

@@ -92,6 +92,18 @@ def test_a_live_session_replays_its_edits_alone(replica, connect, crashing, clip
         session.close()
 
 
+def test_a_live_session_with_detections_replays_every_frame(replica, connect, crashing, clip):
+    one, other = replica(**NEVER), replica(**NEVER)
+    first = Frame(clip.jpegs[0], detections=[gatrack.Detection(clip.ball[0])])
+    with Relay(one.server.address) as relay:
+        session = connect(relay.address).start_session(first, live=True, forget_after_frames=3)
+        ended = [session.update(clip.frames[0] * 0).ended for _ in range(6)]
+        relay.cut(other.server.address)
+        assert (ended[3], session.update(clip.frames[0] * 0).targets) == (("1",), {})
+        assert other.metric("frames_total", outcome="tracked") == 7
+        session.close()
+
+
 def test_a_gap_that_cannot_be_replayed_is_an_error(replica, connect, crashing, clip):
     one, other = (replica(**NEVER).server.address for _ in "ab")
     with Relay(one) as relay:
