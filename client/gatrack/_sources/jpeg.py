@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import simplejpeg
 
-_END = b"\xff\xd9"
+END = b"\xff\xd9"
 # libjpeg's warnings about the picture itself.
 _DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST|inconsistent progression", re.I)
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")
@@ -18,11 +18,11 @@ def is_damaged(data: bytes) -> bool:
     """Whether part of the picture is missing or garbled, as far as a decoder can see."""
     try:
         # The smallest picture is the quickest, and still takes reading every byte.
-        simplejpeg.decode_jpeg(data + _END, "GRAY", min_height=1, min_width=1)
+        simplejpeg.decode_jpeg(data + END, "GRAY", min_height=1, min_width=1)
     except ValueError as error:
         if left := _LEFT_OVER.search(str(error)):
             count, marker = int(left[1]), bytes.fromhex(f"ff{left[2]}")
-            if count > _MAX_STRAY_BYTES and not _is_padding(data + _END, count, marker):
+            if count > _MAX_STRAY_BYTES and not _is_padding(data + END, count, marker):
                 return True
         # libjpeg stops at its first complaint, so a harmless one may hide damage.
         return bool(_DAMAGE.search(str(error))) or _ffmpeg_sees_damage(data)

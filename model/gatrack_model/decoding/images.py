@@ -145,7 +145,7 @@ def _from_jpeg(data: bytes, header: ImageFile, reduction: int) -> Pixels:
     except ValueError as error:
         if _NO_MEMORY.search(str(error)) or jpeg.is_damaged(data):
             raise
-        return _by_opencv(data, reduction)  # It is only untidy, or of a rare kind.
+        return _by_opencv(data + jpeg.END, reduction)  # It is only untidy, or of a rare kind.
     return np.ascontiguousarray(upright(pixels, header) if "exif" in header.info else pixels)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gatrack._frames import MAX_LABEL_LENGTH
 from gatrack.errors import FileError
-from gatrack_model.tracking.detections import MAX_LABEL_LENGTH
 
 _FORM = "frame,id,left,top,width,height,score"
 _NAMES = _FORM.split(",")

@@ -5,14 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from gatrack._frames import MAX_DETECTIONS, Detection
+from gatrack._frames import MAX_DETECTIONS, MAX_LABEL_LENGTH, Detection
 from gatrack.errors import InvalidInputError, LimitExceededError
 from gatrack.geometry import Box, FrameSize, visible_part
 from gatrack_model.tracking.marks import Mark
 from gatrack_model.tracking.overlaps import ious
 from gatrack_model.tracking.values import DETECTION, Array
 
-MAX_LABEL_LENGTH = 128
 # Two boxes of one label with a higher IoU show the same object.
 _SAME_OBJECT = 0.7
 _MIN_SCORE = 0.1

@@ -92,9 +92,10 @@ def test_a_jpeg_with_a_hole_or_a_false_end_is_refused(clip, place, has_tail, red
         decode(good[:at] + (good[at + 1400 :] if has_tail else b"\xff\xd9"), 10**6, SIZE, reduction)
 
 
-def test_a_webcam_s_padding_is_no_damage(clip):
+def test_a_webcam_s_padding_or_missing_end_marker_is_no_damage(clip):
     good = decode(clip.jpegs[0], 10**6).pixels.astype(int)
-    for padded in clip.jpegs[0][:-2] + bytes(40) + b"\xff\xd9", clip.jpegs[0] + bytes(999):
+    unended = clip.jpegs[0][:-2]
+    for padded in unended + bytes(40) + b"\xff\xd9", clip.jpegs[0] + bytes(999), unended:
         assert np.abs(decode(padded, 10**6).pixels - good).mean() < 1.5
 
 
