@@ -43,6 +43,8 @@ def main(listing, server):
         try:
             address, box = rest
             follow(client, name, address, [float(number) for number in box.split(",")])
+        except gatrack.SessionClosedError:  # Ctrl-C has closed the client.
+            pass
         except (gatrack.GatrackError, ValueError) as error:
             failed.append(name)
             say(name, f"failed: {error}", sys.stderr)

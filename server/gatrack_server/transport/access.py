@@ -54,7 +54,10 @@ class Access:
         header = next((value for key, value in metadata or () if key == "authorization"), "")
         scheme, _, token = header.partition(" ")
         if scheme.lower() != "bearer":
-            raise AuthenticationError("this server needs a token, as `authorization: Bearer TOKEN`")
+            raise AuthenticationError(
+                "this server needs a token: give a command GATRACK_TOKEN, the SDK `token=`, "
+                "or plain gRPC the metadata `authorization: Bearer TOKEN`"
+            )
         if (owner := _owner(token.strip())) not in self._owners:
             raise AuthenticationError("this server does not know that token")
         return owner
