@@ -35,6 +35,8 @@ class StillsSource(_Table):
     """Objects shown in their own photo."""
     paste_share: NonNegativeFloat = 0
     """Objects cut out along their polygons and pasted on other pictures."""
+    head_share: NonNegativeFloat = 0
+    """The heads of the category "person", as found in its polygons."""
 
 
 class SequencesSource(_Table):
@@ -48,6 +50,7 @@ class SequencesSource(_Table):
     """How far apart the frames of a paper's pair may be."""
     share: NonNegativeFloat = 1
     paste_share: NonNegativeFloat = 0
+    head_share: NonNegativeFloat = 0
     exclude: tuple[str, ...] = ()
     """Sequences kept out of training, for choosing tracking parameters."""
 
@@ -61,8 +64,10 @@ class SequencesSource(_Table):
             raise ValueError('names goes with the format "folders" only')
         if self.exclude and self.format not in ("folders", "outlines"):
             raise ValueError('exclude goes with the formats "folders" and "outlines" only')
-        if self.paste_share and self.format != "outlines":
-            raise ValueError('paste_share needs polygons, which only the format "outlines" has')
+        if (self.paste_share or self.head_share) and self.format != "outlines":
+            raise ValueError(
+                'paste_share and head_share need polygons, which only the format "outlines" has'
+            )
         return self
 
 
@@ -112,8 +117,9 @@ class PaperRecipe(_Recipe):
 
     @model_validator(mode="after")
     def _pastes_nothing(self) -> Self:
-        if any(s.paste_share for s in self.stills) or any(s.paste_share for s in self.sequences):
-            raise ValueError("paste_share is for the family fast only")
+        tables: list[StillsSource | SequencesSource] = [*self.stills, *self.sequences]
+        if any(table.paste_share or table.head_share for table in tables):
+            raise ValueError("paste_share and head_share are for the family fast only")
         return self
 
 

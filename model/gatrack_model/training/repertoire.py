@@ -1,7 +1,8 @@
 """The labelled objects that clips are made of, as arrays. Their pixels are in `stock.py`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from gatrack.errors import DatasetError
+from gatrack_model.training.heads import heads_of
 from gatrack_model.training.recipe import FastRecipe, SequencesSource, StillsSource
 from gatrack_model.training.sources import read_stills, read_tracks
 from gatrack_model.training.tracks import Sighting, Track
@@ -22,6 +24,7 @@ ROUNDED_SQUARE: Floats = np.sign(_CIRCLE) * np.abs(_CIRCLE) ** 0.75
 """Without a polygon, this predicts a turned object's box better than its corners do."""
 # Of data that does not fit, a track gives so many frames, so far apart.
 _EXCERPT, _EXCERPT_STRIDE = 32, 3
+_PASTED_HEADS = 0.2
 
 
 class Source(NamedTuple):
@@ -31,16 +34,23 @@ class Source(NamedTuple):
 
 
 def read_sources(recipe: FastRecipe, cache: Path) -> list[Source]:
-    def source(table: StillsSource | SequencesSource, found: Sequence[Track | Sighting]) -> Source:
-        if table.paste_share and not any(_can_paste(_excerpt(each, None)) for each in found):
-            raise DatasetError(f"{table.annotations} has no polygons for its paste_share")
-        return Source(found, table.share, table.paste_share)
-
     tracks = (read_tracks(table, cache / str(n)) for n, table in enumerate(recipe.sequences))
-    return [
-        *map(source, recipe.stills, map(read_stills, recipe.stills)),
-        *map(source, recipe.sequences, tracks),
-    ]
+    stills = map(_sources, recipe.stills, map(read_stills, recipe.stills))
+    return list(chain(*stills, *map(_sources, recipe.sequences, tracks)))
+
+
+def _sources(
+    table: StillsSource | SequencesSource, found: Sequence[Track | Sighting]
+) -> Iterator[Source]:
+    if table.paste_share and not any(_can_paste(_excerpt(each, None)) for each in found):
+        raise DatasetError(f"{table.annotations} has no polygons for its paste_share")
+    yield Source(found, table.share, table.paste_share)
+    if table.head_share:
+        if not (heads := list(heads_of(found))):
+            raise DatasetError(f"{table.annotations} has no outline of a person for its head_share")
+        yield Source(
+            heads, table.head_share * (1 - _PASTED_HEADS), table.head_share * _PASTED_HEADS
+        )
 
 
 def count_sightings(sources: list[Source]) -> int:

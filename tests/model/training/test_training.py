@@ -8,16 +8,19 @@ import numpy as np
 import pytest
 import torch
 
+from gatrack import Box
 from gatrack.errors import ConfigurationError, DatasetError
 from gatrack_model.formats.model_file import read_model_file
 from gatrack_model.networks.building import load_network
 from gatrack_model.training import clips, rollout
 from gatrack_model.training.clips import FRAMES, ClipBatches
+from gatrack_model.training.heads import heads_of
 from gatrack_model.training.recipe import parse_recipe, read_recipe
 from gatrack_model.training.repertoire import read_sources
 from gatrack_model.training.rollout import Belief, frame_of
 from gatrack_model.training.stock import Stock
 from gatrack_model.training.task import to_device
+from gatrack_model.training.tracks import Sighting
 from gatrack_model.training.trainer import Trainer
 from harness import gatrack_command
 from tools import ROOT
@@ -134,6 +137,20 @@ def test_model_labelled_outlines_are_read_from_their_videos(recipe, clip, tmp_pa
         read_sources(outlined, tmp_path / "cache")
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_head_is_found_upon_shoulders_and_a_raised_arm_is_none(size):
+    def person(arm, category="person"):
+        mask = np.zeros((200 * size, 100 * size), np.uint8)
+        cv2.ellipse(mask, (50 * size, 60 * size), (10 * size, 13 * size), 0, 0, 360, 1, -1)
+        mask[72 * size : 190 * size, 28 * size : 72 * size] = 1
+        mask[arm * size : 80 * size, 28 * size : 33 * size] = 1
+        [outline], _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        return Sighting(Path(), Box(*cv2.boundingRect(mask)), (outline[:, 0] + 0.5,), category)
+
+    [head] = heads_of([person(arm=75), person(arm=10), person(arm=75, category="bottle")])
+    assert head.box.iou(Box(40 * size, 47 * size, 20 * size, 26 * size)) > 0.85
+
+
 def test_a_run_pauses_at_its_deadline(recipe, tmp_path):
     Trainer(recipe, tmp_path, CPU).run(deadline_s=time.monotonic())
     assert Trainer(recipe, tmp_path, CPU).step == 1
@@ -224,6 +241,7 @@ def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
         ("steps = ", "cannot read"),
         (RECIPE.replace("labels.json", "tiny.toml"), "not COCO-format"),
         (RECIPE.replace('images = "."', 'images = "absent"'), "photo.png, which is missing"),
+        (RECIPE.replace("paste_share", "head_share"), "no outline of a person"),
         (RECIPE + 'exclude = ["bal"]', "cannot exclude 'bal'"),
     ]:
         Path("bad.toml").write_text(text)

@@ -65,6 +65,15 @@ def test_mutual_tls_lets_in_only_the_authority_s_clients(connect, pem, clip):
             assert session.update(clip.jpegs[1]).box
 
 
+def test_the_error_says_which_side_lacks_tls(connect, serve, pem):
+    with pytest.raises(gatrack.ServerUnavailableError, match="it does not use TLS"):
+        connect(serve().server.address, tls=True).info()
+    secure = load_settings(port=0, tls_cert=pem / "server", tls_key=pem / "server")
+    unencrypted = pytest.raises(gatrack.ServerUnavailableError, match="so must the caller")
+    with background_server(secure) as server, unencrypted:
+        connect(server.address).info()
+
+
 def test_settings_that_would_leave_it_open_or_broken_are_refused(pem):
     (pem / "empty").write_text("# none yet\n")
     for flags, words in [
