@@ -36,6 +36,8 @@ from gatrack_model.tracking.values import (
 )
 
 MIN_TARGET_SIDE = 1.0
+# In a corner, only the pace tells a target that recedes from one that leaves.
+_FASTEST_RECEDING = 0.92
 
 
 class Search(NamedTuple):
@@ -251,9 +253,8 @@ class Searcher:
         whole, is_cut = sizes, (cut := near | far).any()
         if is_cut:  # A target that is leaving the frame shows less of itself, but gets no smaller.
             ratios = sizes / usual
-            growth = np.where(
-                cut[:, ::-1], ratios.max(1, keepdims=True).clip(max=1), ratios[:, ::-1]
-            )
+            receding = ratios.max(1, keepdims=True).clip(_FASTEST_RECEDING, 1)
+            growth = np.where(cut[:, ::-1], receding, ratios[:, ::-1])
             whole = np.where(cut, np.maximum(sizes, usual * growth), sizes)
         whole = usual + self._limits.size_rate * seen[:, 4:] * (whole - usual)
         whole = np.minimum(np.maximum(whole, MIN_TARGET_SIDE), 2 * far_corner)

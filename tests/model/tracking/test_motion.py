@@ -79,6 +79,14 @@ def test_a_target_that_leaves_the_frame_keeps_its_size():
     assert target.expected_box[2:] == pytest.approx((30, 60), abs=0.5)
 
 
+def test_a_target_that_dashes_out_through_a_corner_keeps_most_of_its_size():
+    track = seeing(FAST, [box := Box(535, 255, 100, 100)])
+    for _ in range(4):
+        track((box := box._replace(x=box.x + 22, y=box.y + 22), 0.99))
+    [target] = track((box._replace(x=700), 0))
+    assert min(target.expected_box[2:]) > 80
+
+
 def test_a_target_that_recedes_in_a_corner_gets_smaller():
     track = seeing(FAST, [Box(2, 2, 300, 300)])
     for side in *range(295, 99, -5), *[100] * 5:
