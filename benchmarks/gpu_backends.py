@@ -5,14 +5,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
 import torch
+from av.codec.hwaccel import HWAccel
 from plain import OneTarget, plain_core
 from torch.nn import functional
 
@@ -225,4 +228,26 @@ def decoding(options) -> dict[str, float]:
         print(f"the device, {count} at once: {rate:.0f} frames/s, {cost_ms:.2f} ms of CPU for each")
     error = np.abs(on_device(1)[0].cpu().numpy() - np.concatenate(on_host()).astype(float))
     print(f"crops differ from the CPU's by {error.mean():.2f} levels, at most {error.max():.0f}")
+    return {}
+
+
+def video_decoding(options) -> dict[str, float]:
+    """NVDEC with its pictures copied back, beside the server's decoders. Each core has a stream."""
+    packets = footage.generate(FrameSize(1920, 1080), 1).as_packets().packets
+    units = [packets[0].format.parameter_sets + packets[0].data, *(p.data for p in packets[1:])]
+
+    def stream(hardware: HWAccel | None) -> Callable[[], object]:
+        codec, endless = av.CodecContext.create("h264", "r", hardware), cycle(units)
+        codec.thread_count = 1
+        return lambda: codec.decode(av.Packet(next(endless)))
+
+    decoders = {"the CPU": None}
+    if torch.device(options.device).type == "cuda":
+        decoders["NVDEC"] = HWAccel("cuda", allow_software_fallback=False)
+    for name, hardware in decoders.items():
+        streams, seconds = [stream(hardware) for _ in range(usable_cores())], options.seconds / 2
+        began = time.process_time()
+        rate = per_second(streams, seconds)
+        cost_ms = 1000 * (time.process_time() - began) / (rate * seconds + len(streams))
+        print(f"{name}: {rate:.0f} frames/s, {cost_ms:.2f} ms of CPU for each")
     return {}

@@ -110,16 +110,17 @@ def sequences(options) -> dict[str, float]:
     return {"sequences": max(gaps)} if gaps else {}
 
 
-# The limits, in seconds, add up to 585.
+# The limits, in seconds, add up to 590.
 SECTIONS = {
     "fast": ("The backend of fast", 50, gpu_backends.fast),
     "service": ("The service", 125, service),
-    "tests": ("Tests", 100, tests),
+    "tests": ("Tests", 90, tests),
     "accurate": ("The backend of accurate", 65, gpu_backends.accurate),
     "published": ("The backends of SiamGAT and CGACD", 35, gpu_backends.published),
     "decoding": ("Decoding 720p JPEGs, with 8 crops from each", 20, gpu_backends.decoding),
+    "video": ("Decoding 1080p H.264", 25, gpu_backends.video_decoding),
     "sequences": ("Whole sequences", 90, sequences),
-    "compiled": ("The backend of fast, with torch.compile", 100, gpu_backends.compiled),
+    "compiled": ("The backend of fast, with torch.compile", 90, gpu_backends.compiled),
 }
 
 

@@ -97,8 +97,8 @@ def pack_sequences(
         count = min(max(round(share * len(tracks)), FEW_SEQUENCES), len(tracks))
         for n, track in enumerate(Random(0).sample(tracks, count)):
             (images := folder / str(n) / "img").mkdir(parents=True)
-            lines = []
-            for index, seen in enumerate(track[at] for at in range(0, len(track), stride)):
+            lines, step = [], stride if len(track) > 2 * stride else 1
+            for index, seen in enumerate(track[at] for at in range(0, len(track), step)):
                 side = CONTEXT * search_side(*seen.box[2:])
                 window = Window(seen.box.center, side, min(round(side), MAX_SIDE))
                 quality = (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY)

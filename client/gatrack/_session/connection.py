@@ -30,6 +30,11 @@ DEFAULT_CONNECT_TIMEOUT_S = 5.0
 DEFAULT_JPEG_QUALITY = 95
 DEFAULT_RESUME_S = 45.0
 DEFAULT_REPLAY_MB = 256.0
+# By whether the caller uses TLS: how gRPC reports a server that differs, and what that means.
+_TLS_MISMATCHES = {
+    True: ("WRONG_VERSION_NUMBER", "it does not use TLS"),
+    False: ("Socket closed", "if it uses TLS, so must the caller"),
+}
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,11 @@ class Connection:
                     f"cannot reach the server at {self.address}: "
                     f"no answer within {self.connect_timeout_s:g} s"
                 ) from error
-            raise error_from_call(error, self.address) from error
+            problem = error_from_call(error, self.address)
+            sign, hint = _TLS_MISMATCHES[bool(self.tls)]
+            if not self._reached and sign in str(problem):
+                problem = type(problem)(f"{problem}; {hint}")
+            raise problem from error
         self._reached = True
 
     def pause_or_raise(self, error: ServerUnavailableError, began: float) -> float:

@@ -37,10 +37,6 @@ _BY_NAME = {pb.ErrorCode.Name(code): kind for code, kind in _BY_CODE.items()}
 ERROR_NAMES = {
     code: pb.ErrorCode.Name(code).removeprefix("ERROR_CODE_").lower() for code in _BY_CODE
 }
-_TLS_HINTS = {
-    "WRONG_VERSION_NUMBER": "; it does not use TLS",
-    "Socket closed": "; if it uses TLS, so must the caller",
-}
 
 
 def _row(error: errors.GatrackError) -> tuple[pb.ErrorCode, grpc.StatusCode]:
@@ -76,9 +72,7 @@ def error_from_call(error: grpc.RpcError, address: str) -> errors.GatrackError:
         return named
     # A proxy that resets a stream, or a write that races its end, gives the last two.
     if status in (_Status.UNAVAILABLE, _Status.CANCELLED, _Status.INTERNAL, _Status.UNKNOWN):
-        hint = next((text for sign, text in _TLS_HINTS.items() if sign in (details or "")), "")
-        problem = f"cannot reach the server at {address}: {details}"
-        return errors.ServerUnavailableError(problem + hint)
+        return errors.ServerUnavailableError(f"cannot reach the server at {address}: {details}")
     if status == _Status.UNIMPLEMENTED:
         return errors.ServerUnavailableError(f"{address} is not a gatrack server: {details}")
     if status == _Status.DEADLINE_EXCEEDED:

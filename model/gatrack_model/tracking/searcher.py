@@ -36,8 +36,8 @@ from gatrack_model.tracking.values import (
 )
 
 MIN_TARGET_SIDE = 1.0
-# In a corner, only the pace tells a target that recedes from one that leaves.
-_FASTEST_RECEDING = 0.92
+# In a corner, a target whose visible sides shrink faster than this is leaving, and not receding.
+_LEAST_RATIO_A_FRAME = 0.92
 
 
 class Search(NamedTuple):
@@ -253,7 +253,7 @@ class Searcher:
         whole, is_cut = sizes, (cut := near | far).any()
         if is_cut:  # A target that is leaving the frame shows less of itself, but gets no smaller.
             ratios = sizes / usual
-            receding = ratios.max(1, keepdims=True).clip(_FASTEST_RECEDING, 1)
+            receding = ratios.max(1, keepdims=True).clip(_LEAST_RATIO_A_FRAME, 1)
             growth = np.where(cut[:, ::-1], receding, ratios[:, ::-1])
             whole = np.where(cut, np.maximum(sizes, usual * growth), sizes)
         whole = usual + self._limits.size_rate * seen[:, 4:] * (whole - usual)

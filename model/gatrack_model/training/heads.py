@@ -10,7 +10,12 @@ import numpy as np
 from gatrack.geometry import Box
 from gatrack_model.training.tracks import Sighting, Track
 
-_TALLNESS, _MIN_HEIGHT = 1.2, 15
+_MIN_HEIGHT = 15
+# In a head's widths.
+_TALLNESS, _MIN_SHOULDERS = 1.2, 1.35
+# In its heights: where its width is taken, which is above the shoulders, and a person's height.
+_JAW, _MIN_PERSON, _MAX_PERSON = 0.7, 1.4, 9
+_MIN_FILL = 0.65
 
 
 def heads_of(subjects: Iterable[Track | Sighting]) -> Iterator[Track | Sighting]:
@@ -35,15 +40,16 @@ def _head(person: Sighting) -> Sighting | None:
     mask = np.zeros((int(person.box.height) + 2, int(person.box.width) + 2), np.uint8)
     for polygon in person.polygons:
         cv2.fillPoly(mask, [(polygon - corner).astype(np.int32)], (1,))
-    widths, heights = mask.sum(1), np.arange(_MIN_HEIGHT - 1, int(len(mask) / 1.4))
-    widest = np.maximum.accumulate(widths)[(0.7 * heights).astype(int)]
+    widths, heights = mask.sum(1), np.arange(_MIN_HEIGHT - 1, int(len(mask) / _MIN_PERSON))
+    widest = np.maximum.accumulate(widths)[(_JAW * heights).astype(int)]
     tall = np.flatnonzero(heights >= _TALLNESS * widest)
-    if not len(tall) or not tall[0]:
+    if not len(tall) or tall[0] == 0:  # What is tall at once is a thin arm, or too small a head.
         return None
     height = heights[tall[0]]
-    left, _, width, _ = cv2.boundingRect(mask[: int(0.7 * height) + 1])
+    left, _, width, _ = cv2.boundingRect(mask[: int(_JAW * height) + 1])
     head, shoulders = mask[:height, left : left + width], widths[height : 2 * height].max()
-    if head.mean() < 0.65 or shoulders < 1.35 * width or len(mask) > 9 * height:
+    is_upon_body = shoulders >= _MIN_SHOULDERS * width and len(mask) <= _MAX_PERSON * height
+    if head.mean() < _MIN_FILL or not is_upon_body:
         return None
     contours, _ = cv2.findContours(head.copy(), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     x, y = (corner + np.array([left, 0])).tolist()

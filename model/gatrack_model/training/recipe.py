@@ -58,7 +58,7 @@ class SequencesSource(_Table):
     def _fits_its_format(self) -> Self:
         if (self.annotations is None) != (self.format == "folders"):
             raise ValueError('give annotations with every format but "folders", and only then')
-        if not self.share + self.paste_share:
+        if not self.share + self.paste_share + self.head_share:
             raise ValueError("give a share above 0")
         if self.names and self.format != "folders":
             raise ValueError('names goes with the format "folders" only')
@@ -83,7 +83,8 @@ class _Recipe(_Table):
 
     @model_validator(mode="after")
     def _has_data(self) -> Self:
-        if not self.sequences and not any(s.share + s.paste_share for s in self.stills):
+        shares = (s.share + s.paste_share + s.head_share for s in self.stills)
+        if not self.sequences and not any(shares):
             raise ValueError("give at least one [[stills]] or [[sequences]] table with a share")
         return self
 

@@ -24,6 +24,7 @@ ROUNDED_SQUARE: Floats = np.sign(_CIRCLE) * np.abs(_CIRCLE) ** 0.75
 """Without a polygon, this predicts a turned object's box better than its corners do."""
 # Of data that does not fit, a track gives so many frames, so far apart.
 _EXCERPT, _EXCERPT_STRIDE = 32, 3
+# So many heads are cut out, if they are large enough, so that one can pass before another.
 _PASTED_HEADS = 0.2
 
 
@@ -47,7 +48,7 @@ def _sources(
     yield Source(found, table.share, table.paste_share)
     if table.head_share:
         if not (heads := list(heads_of(found))):
-            raise DatasetError(f"{table.annotations} has no outline of a person for its head_share")
+            raise DatasetError(f"{table.annotations} outlines no person whose head can be made out")
         yield Source(
             heads, table.head_share * (1 - _PASTED_HEADS), table.head_share * _PASTED_HEADS
         )

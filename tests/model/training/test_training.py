@@ -241,7 +241,7 @@ def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
         ("steps = ", "cannot read"),
         (RECIPE.replace("labels.json", "tiny.toml"), "not COCO-format"),
         (RECIPE.replace('images = "."', 'images = "absent"'), "photo.png, which is missing"),
-        (RECIPE.replace("paste_share", "head_share"), "no outline of a person"),
+        (RECIPE.replace("paste_share", "share = 0\nhead_share"), "no person whose head"),
         (RECIPE + 'exclude = ["bal"]', "cannot exclude 'bal'"),
     ]:
         Path("bad.toml").write_text(text)
