@@ -121,7 +121,7 @@ class Searcher:
                 unsure, second = closer
                 names_again = [names[n] for n in unsure]
                 seen[unsure] = yield from self._find(work, names_again, known[unsure], second)
-                search.sizes[unsure] = second.sizes
+                search.sizes[unsure], search.needed[unsure] = second.sizes, second.needed
             after = self._decide(known, search, seen)
             tracks[rows] = after if crowded is None else self._steadied(known, after, crowded[rows])
             work.searched += [] if turn else names
@@ -244,7 +244,11 @@ class Searcher:
         """A second look at what was seen. A lost target may be back at another size."""
         growth = np.sqrt(seen[:, 2:4].prod(1) / first.sizes.prod(1)).clip(1 / 4, 4)
         sizes = first.sizes * np.where(known["lost"], growth, 1)[:, None]
-        return first._replace(centers=seen[:, :2], sides=self._sides(sizes), sizes=sizes)
+        # A wide window around its last place reaches far, and meets look-alikes as a sweep does.
+        is_far = (np.abs(seen[:, :2] - first.centers) > self._sides(first.sizes) / 2).any(1)
+        needed = np.where(first.wide & is_far, self._limits.regain_afar_above, first.needed)
+        sides = self._sides(sizes)
+        return first._replace(centers=seen[:, :2], sides=sides, sizes=sizes, needed=needed)
 
     def _settled(self, usual: Array, seen: Array) -> tuple[Array, Array]:
         """Each target's whole box at its smoothed size, and the box to show."""

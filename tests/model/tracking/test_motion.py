@@ -61,6 +61,16 @@ def test_a_target_that_comes_out_where_expected_is_found_at_once_and_keeps_its_v
     )
 
 
+@pytest.mark.parametrize(
+    ("away", "score", "is_found"), [(20, 0.85, True), (90, 0.85, False), (90, 0.99, True)]
+)
+def test_the_further_from_its_last_place_the_surer_a_lost_target_must_be(away, score, is_found):
+    track = seeing(FAST, [box := Box(300, 160, 40, 40)])
+    track((box, 0))
+    results = [track((box._replace(x=box.x + away), score))[0] for _ in range(8)]
+    assert any(target.box for target in results) == is_found
+
+
 def test_neither_a_hint_nor_a_return_from_afar_counts_as_motion():
     here, there = Box(50, 50, 30, 30), Box(500, 250, 30, 30)
     track = seeing(FAST, [here])
