@@ -20,8 +20,6 @@ from gatrack_model.training.sources import read_tracks
 # Room for a search that is off centre, at the zoom that training uses.
 CONTEXT, MAX_SIDE = 1.3, 288
 JPEG_QUALITY = 75
-# Of a source with more sequences, only a share is packed.
-FEW_SEQUENCES = 50
 
 
 @click.command()
@@ -31,7 +29,7 @@ FEW_SEQUENCES = 50
     "--photos",
     default=0.25,
     show_default=True,
-    help="The share of photos, of outlined videos and of a large set of sequences to keep.",
+    help="The share of photos and of outlined videos to keep.",
 )
 @click.option("--stride", default=4, show_default=True, help="Keep every so many frames.")
 def main(recipe_file: Path, output: Path, photos: float, stride: int) -> None:
@@ -48,7 +46,7 @@ def main(recipe_file: Path, output: Path, photos: float, stride: int) -> None:
         if sequences.format == "outlines":
             packed = pack_outlines(sequences, folder, photos)
         else:
-            packed = pack_sequences(sequences, folder, photos, stride)
+            packed = pack_sequences(sequences, folder, stride)
         text += "\n[[sequences]]\n" + _toml(packed.model_dump(mode="json"))
     (output / "recipe.toml").write_text(text)
     print(f"{sum(f.stat().st_size for f in output.rglob('*') if f.is_file()) / 1e6:.0f} MB")
@@ -88,17 +86,13 @@ def pack_outlines(source: SequencesSource, folder: Path, share: float) -> Sequen
     return source.model_copy(update={"annotations": file, "folder": folder})
 
 
-def pack_sequences(
-    source: SequencesSource, folder: Path, share: float, stride: int
-) -> SequencesSource:
+def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> SequencesSource:
     """Each frame is cut down to the object's surroundings."""
     with TemporaryDirectory() as frames:
-        tracks = read_tracks(source, Path(frames))
-        count = min(max(round(share * len(tracks)), FEW_SEQUENCES), len(tracks))
-        for n, track in enumerate(Random(0).sample(tracks, count)):
+        for n, track in enumerate(read_tracks(source, Path(frames))):
             (images := folder / str(n) / "img").mkdir(parents=True)
-            lines, step = [], stride if len(track) > 2 * stride else 1
-            for index, seen in enumerate(track[at] for at in range(0, len(track), step)):
+            lines = []
+            for index, seen in enumerate(track[at] for at in range(0, len(track), stride)):
                 side = CONTEXT * search_side(*seen.box[2:])
                 window = Window(seen.box.center, side, min(round(side), MAX_SIDE))
                 quality = (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY)

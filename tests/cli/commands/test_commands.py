@@ -108,7 +108,6 @@ def test_a_signal_waits_for_a_write(process, clip, tmp_path, method, name, frame
 import signal
 from gatrack_cli import main
 from gatrack_cli.formats import outputs
-signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 plain = outputs.{method}
 outputs.{method} = lambda *given: signal.raise_signal(signal.{name}) or plain(*given)
