@@ -15,7 +15,7 @@ import cv2
 from gatrack.video import list_images, read_image
 from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
-from gatrack_model.training.sources import read_tracks
+from gatrack_model.training.sources import held_out, read_tracks
 
 # Room for a search that is off centre, at the zoom that training uses.
 CONTEXT, MAX_SIDE = 1.3, 288
@@ -87,7 +87,7 @@ def pack_outlines(source: SequencesSource, folder: Path, share: float) -> Sequen
 
 
 def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> SequencesSource:
-    """Each frame is cut down to the object's surroundings."""
+    """Each frame is cut down to the object's surroundings, but held-out sequences stay whole."""
     with TemporaryDirectory() as frames:
         for n, track in enumerate(read_tracks(source, Path(frames))):
             (images := folder / str(n) / "img").mkdir(parents=True)
@@ -101,7 +101,10 @@ def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> Sequen
                 )
                 lines.append(",".join(f"{value:.1f}" for value in window.to_crop(seen.box)))
             (images.parent / "groundtruth_rect.txt").write_text("\n".join(lines))
-    return SequencesSource(folder=folder, share=source.share)
+    for sequence in (kept_aside := held_out(source)):
+        shutil.copytree(sequence.footage.parent, folder / sequence.name)
+    names = tuple(sequence.name for sequence in kept_aside)
+    return SequencesSource(folder=folder, share=source.share, exclude=names)
 
 
 def _toml(table: dict) -> str:

@@ -1,12 +1,17 @@
 """`gatrack train`."""
 
 import logging
+import sys
 import time
 from pathlib import Path
 
 import click
+from tqdm import tqdm
 
+from gatrack import LocalClient
+from gatrack_cli.commands.evaluate import SessionTracker
 from gatrack_model.backends.devices import check_device
+from gatrack_model.evaluation.report import Study
 from gatrack_model.training.recipe import read_recipe
 
 
@@ -44,6 +49,12 @@ from gatrack_model.training.recipe import read_recipe
     metavar="SECONDS",
     help="The time between checkpoints.",
 )
+@click.option(
+    "--score-every",
+    type=click.IntRange(min=1),
+    metavar="STEPS",
+    help="Track and score the sequences that the recipe excludes, this often and at the end.",
+)
 def command(
     recipe_path: Path,
     output: Path | None,
@@ -53,6 +64,7 @@ def command(
     until_step: int | None,
     minutes: float | None,
     save_every: float,
+    score_every: int | None,
 ) -> None:
     """Train a model from the TOML file RECIPE. Run it again to resume."""
     deadline_s = minutes and time.monotonic() + 60 * minutes
@@ -63,14 +75,38 @@ def command(
     import torch
 
     from gatrack_model.training.distributed import process_group
+    from gatrack_model.training.sources import held_out
     from gatrack_model.training.trainer import Trainer
 
+    kept_aside = [s for table in recipe.sequences for s in held_out(table)] if score_every else []
+    if score_every and not kept_aside:
+        raise click.UsageError(
+            "--score-every needs a [[sequences]] table whose exclude names sequences of one object"
+        )
+    study = Study(kept_aside, protocol="plain")
     if threads:
         torch.set_num_threads(threads)
     with process_group(device) as (world, place):
         logging.basicConfig(format="%(message)s")
         logging.getLogger("gatrack_model").setLevel("INFO" if world.is_main else "WARNING")
         trainer = Trainer(recipe, folder, place, world)
-        trainer.run(workers, until_step, save_every, deadline_s)
+        # `fast` tracks a few videos on a CPU in less time than it takes to start on a GPU.
+        scorer = "cpu" if recipe.network.family == "fast" else str(place)
+
+        def score() -> None:
+            if world.is_main:
+                figures = _score(study, trainer.write_model(), scorer)
+                tqdm.write(f"held out, after step {trainer.step}: {figures}", sys.stderr)
+
+        trainer.run(workers, until_step, save_every, deadline_s, score, score_every)
         if world.is_main:
             click.echo(trainer.write_model())
+
+
+def _score(study: Study, model: Path, device: str) -> str:
+    with LocalClient(model, device) as client, SessionTracker(client) as tracker:
+        report = study.run(tracker, quiet=True)
+    titles = {"success_auc": "success AUC", "followed": "followed", "wrong": "wrong"}
+    return ", ".join(
+        f"{titles[key]} {report[key]:.3f}" for key in titles if report[key] is not None
+    )

@@ -55,12 +55,15 @@ class Study:
                 f"to stage an absence, a target must show in {LENGTH} frames in a row"
             )
 
-    def run(self, tracker: Tracker, saved: RunFolder | None = None) -> dict[str, Any]:
+    def run(
+        self, tracker: Tracker, saved: RunFolder | None = None, quiet: bool = False
+    ) -> dict[str, Any]:
         """Runs that are in `saved` are not made again, and new ones are added to it."""
         frames = sum(len(sequence.boxes) * len(starts) for sequence, starts in self._starts)
         labelled, staged = Losses(), {kind: Losses() for kind in (*KINDS, "all")}
         rules, runs = PROTOCOLS[self.protocol], []
-        with tqdm(total=frames + LENGTH * len(self._absences), unit="frame", mininterval=1) as bar:
+        total = frames + LENGTH * len(self._absences)
+        with tqdm(total=total, unit="frame", mininterval=1, disable=quiet) as bar:
 
             def track(footage: Footage, start: Box | None, key: str, *tallies: Losses) -> Run:
                 bar.set_description(footage.name, refresh=False)

@@ -52,7 +52,7 @@ class SequencesSource(_Table):
     paste_share: NonNegativeFloat = 0
     head_share: NonNegativeFloat = 0
     exclude: tuple[str, ...] = ()
-    """Sequences kept out of training, for choosing tracking parameters."""
+    """Sequences kept out of training, which `train --score-every` scores."""
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:

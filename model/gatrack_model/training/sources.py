@@ -101,6 +101,13 @@ def _check_images(images: set[Path], annotations: Path) -> None:
             raise DatasetError(f"{annotations} names {image}, which is missing")
 
 
+def held_out(source: SequencesSource) -> list[Sequence]:
+    """The sequences of single objects that the table excludes."""
+    if not source.exclude or source.format != "folders" or find_crowds(source.folder):
+        return []
+    return [s for s in find_sequences(source.folder, source.names) if s.name in source.exclude]
+
+
 def _kept(found: list[Named], source: SequencesSource) -> list[Named]:
     if unknown := set(source.exclude) - {each.name for each in found}:
         raise DatasetError(f"cannot exclude {min(unknown)!r}: {source.folder} has no such sequence")

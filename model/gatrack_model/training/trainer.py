@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +74,13 @@ class Trainer:
         until_step: int | None = None,
         save_every_s: float = 60,
         deadline_s: float | None = None,
+        score: Callable[[], None] = lambda: None,
+        score_every: int | None = None,
     ) -> None:
         """Train to the recipe's end, to `until_step`, or until `time.monotonic` is `deadline_s`.
 
-        `workers` processes draw the batches.
+        `workers` processes draw the batches. With `score_every`, it calls `score` before every so
+        many steps, and at the end.
         """
         total, names = self._recipe.steps, ("loss", *self.task.figure_names)
         steps = range(self.step, min(until_step or total, total))
@@ -87,6 +91,8 @@ class Trainer:
         quiet = not self._world.is_main
         with tqdm(total=total, initial=self.step, unit="step", mininterval=2, disable=quiet) as bar:
             for count, drawn in enumerate(loader, 1):
+                if score_every and not self.step % score_every:
+                    score()
                 figures = self._descend(to_device(drawn, self._device))
                 recent.lerp_(figures.where(figures.isfinite(), recent), max(1 / count, 0.01))
                 shown = map("{} {:.3f}".format, names, recent.tolist())
@@ -99,6 +105,8 @@ class Trainer:
                 if deadline_s and self._world.broadcast(time.monotonic() >= deadline_s):
                     break
         self._save()
+        if score_every:
+            score()
 
     def write_model(self) -> Path:
         provenance = {

@@ -1,5 +1,6 @@
 import json
 import lzma
+import re
 import time
 from pathlib import Path
 
@@ -231,6 +232,21 @@ def test_the_command_writes_a_model_that_is_served(recipe, serve, clip):
     assert client.info().model_digest == file.digest
     # Four steps teach it nothing, unlike the shipped model.
     assert client.start_session(clip.jpegs[0], clip.ball[0]).update(clip.jpegs[1]).box is None
+
+
+def test_held_out_sequences_are_scored_as_eval_would_and_change_no_weight(recipe, clip, tmp_path):
+    refused = gatrack_command("train", "tiny.toml", "--score-every=3")
+    assert (refused.returncode, "exclude" in refused.stderr) == (2, True)
+    clip.write_sequence(tmp_path / "sequences" / "aside", 12)
+    Path("tiny.toml").write_text(f'start_from = "fast"{RECIPE}exclude = ["aside"]')
+    done = gatrack_command("train", "tiny.toml", "--threads=1", "--score-every=3")
+    scores = dict(re.findall(r"after step (\d+): success AUC ([\d.]+)", done.stderr))
+    assert [*scores] == ["0", "3", "4"], done.stderr
+    for step, model in ("0", "fast"), ("4", done.stdout.strip()):
+        report = gatrack_command("eval", "sequences/aside", "--json", f"--model={model}").stdout
+        assert scores[step] == f"{json.loads(report)['success_auc']:.3f}"
+    plain = gatrack_command("train", "tiny.toml", "--threads=1", "--output=plain")
+    assert len({read_model_file(run.stdout.strip()).digest for run in (done, plain)}) == 1
 
 
 def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
