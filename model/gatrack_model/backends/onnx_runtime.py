@@ -84,9 +84,10 @@ class _Graph:
         ]
         options.add_external_initializers(used, self._constants)
         graph = (GRAPHS / f"{name}.onnx").read_bytes()
-        # That fused operator takes four times as long as the two that it replaces.
+        # Each of these gives operators that take longer than those that they replace.
+        fusions = ["SkipLayerNormFusion", "MatMulAddFusion"]
         self._session = onnxruntime.InferenceSession(
-            graph, options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=fusions
         )
         self._inputs = [value.name for value in self._session.get_inputs()]
 
