@@ -23,6 +23,10 @@ class SearchThresholds:
     size_rate: float
     """How much of a change in size is expected to last, at a score of 1."""
     lose_below: float = 0.1
+    doubt_below: float = 0
+    """A score below this adds the difference to a target's doubt, and one above takes it off."""
+    most_doubt: float = 2
+    """With more doubt than this, a target is lost."""
     regain_nearby_above: float
     regain_afar_above: float
     """The highest of the three scores, since a sweep of the frame meets many look-alikes."""
@@ -50,6 +54,7 @@ class FastThresholds(SearchThresholds):
     context: float = 0.6
     size_rate: float = 0.6
     lose_below: float = 0.12
+    doubt_below: float = 0.8
     regain_nearby_above: float = 0.75
     regain_afar_above: float = 0.95
     confirm_above: float = 0.1
@@ -165,7 +170,7 @@ def earlier_fast_thresholds(stored: dict[str, Any]) -> dict[str, Any]:
     kept = {name: stored[name] for name in stored.keys() & asdict(FastThresholds()).keys()}
     windows = {"context": 192 / 224, "min_window_side": 24}
     windows = {name: stored.get(name, side) * 128 / 192 for name, side in windows.items()}
-    return usual | kept | windows | {"brightness": 0, "adapt_every": 1}
+    return usual | kept | windows | {"brightness": 0, "adapt_every": 1, "doubt_below": 0}
 
 
 def parse_thresholds(design: Design, stored: dict[str, Any]) -> Thresholds:

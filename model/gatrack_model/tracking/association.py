@@ -69,7 +69,7 @@ def corrected(tracks: Array, found: Array, size: FrameSize) -> Array:
     is_inside = shares(after["box"], np.array([size.box])) > 0
     after["shown"] = np.where(is_inside, after["box"], found["box"])
     after["score"], after["lost"], after["hits"] = found["score"], False, tracks["hits"] + 1
-    after["misses"] = after["undetected"] = after["unmatched"] = 0
+    after["doubt"] = after["misses"] = after["undetected"] = after["unmatched"] = 0
     return after
 
 

@@ -22,7 +22,7 @@ from gatrack_model.tracking import (
 )
 from gatrack_model.tracking.crops import Window, search_side, stretch_for
 from gatrack_model.tracking.marks import Mark
-from gatrack_model.tracking.overlaps import crowding, ious
+from gatrack_model.tracking.overlaps import crowding, ious, shares
 from gatrack_model.tracking.values import (
     Array,
     Cut,
@@ -187,11 +187,21 @@ class Searcher:
         after, inside = known.copy(), self._is_inside(seen)
         after["box"], after["shown"] = self._settled(search.sizes, seen)
         after["score"], after["misses"] = seen[:, 4] * inside, 0
-        after["lost"] = lost = ~inside | (seen[:, 4] < search.needed)
+        doubt = known["doubt"] + (self._limits.doubt_below - seen[:, 4])
+        after["doubt"] = np.maximum(doubt, 0) * ~known["lost"]
+        after["lost"] = lost = ~inside | (seen[:, 4] < search.needed) | self._is_doubted(after)
         if lost.any():
             after["box"][lost] = known["box"][lost]
             after["misses"] = lost * (known["misses"] + (search.wide | ~known["lost"]))
         return after
+
+    def _is_doubted(self, tracks: Array) -> Array | bool:
+        """A change of looks lowers the score briefly, and a box on something else for good."""
+        if not any(tracks["doubt"].tolist()):
+            return False
+        # The less of a target is in the frame, the likelier it is to have left.
+        in_frame = shares(tracks["box"], np.array([self.size.box]))[:, 0]
+        return cast(Array, tracks["doubt"] > self._limits.most_doubt * in_frame**2)
 
     def _steadied(self, known: Array, after: Array, crowded: Array) -> Array:
         """A detected target keeps to its course, unless the network is sure of it in clear view."""

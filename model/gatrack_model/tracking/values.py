@@ -28,6 +28,7 @@ TRACK = np.dtype(
         ("velocity", float, 2),  # A running mean of its moves, in pixels a frame.
         ("spread", float),  # A running mean of how far off it was from where expected, in sizes.
         ("score", float),
+        ("doubt", float),  # By how much its latest scores have fallen short, in sum.
         ("lost", bool),
         ("unseen", int),  # Frames since it was last seen or hinted at.
         ("age", int),  # Frames since it was marked or found again.

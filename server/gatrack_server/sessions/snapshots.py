@@ -35,6 +35,7 @@ _TYPES = {
 _STORED_FIELDS = (
     "box",
     "score",
+    "doubt",
     "lost",
     "misses",
     "move",

@@ -97,6 +97,39 @@ def test_what_a_wide_window_shows_counts_only_once_a_close_one_agrees(close_scor
     assert target.box.center == pytest.approx(close.center) if close_score > 0.5 else not target.box
 
 
+def frames_kept(scores, box=(300, 150, 40, 40)):
+    """For how many of these scores a target that stands still keeps its box."""
+    kept = 0
+
+    def still(step):
+        return [(*step.priors[0, :4], scores[kept])]
+
+    driven = scripted(FAST, [box], still)
+    while kept < len(scores) and driven.track().results["0"].box:
+        kept += 1
+    return kept
+
+
+def test_a_brief_fall_in_the_score_is_borne_and_a_lasting_one_loses_the_target():
+    assert frames_kept(([0.3] * 3 + [1] * 8) * 5) == 55
+    assert frames_kept([0.85] * 60) == 60
+    assert [frames_kept([1] * 9 + [score] * 30) - 9 for score in (0.2, 0.45, 0.65)] == [3, 5, 13]
+
+
+def test_a_target_that_is_half_outside_the_frame_is_given_up_sooner():
+    assert frames_kept([0.45] * 9, (620, 150, 40, 40)) == 1
+    assert frames_kept([0.85] * 60, (620, 150, 40, 40)) == 60
+
+
+def test_a_target_that_is_found_again_starts_without_doubt():
+    score = [0.45]
+    driven = scripted(FAST, [(300, 150, 40, 40)], lambda step: [(*step.priors[0, :4], *score)])
+    seen = []
+    for score[0] in [0.45] * 7 + [0.76] + [0.45] * 6:
+        seen.append(driven.track().results["0"].box is not None)
+    assert seen == [True] * 5 + [False] * 2 + [True] * 6 + [False]
+
+
 @pytest.mark.parametrize(("left", "crops"), [(300, 2), (600, 1)])
 def test_a_mask_that_its_window_cuts_off_is_cropped_again_unless_the_frame_ends(left, crops):
     driven = scripted(ACCURATE, [(left, 150, 40, 40)], itertools.repeat((240, 160, 160, 80, 0.9)))
