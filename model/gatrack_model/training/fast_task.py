@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gatrack_model.networks.fast.ablations import build_fast
-from gatrack_model.networks.fast.backbone import FIRST_STRIDE_16_STAGE
 from gatrack_model.networks.fast.network import FastNetwork
 from gatrack_model.training import rollout
 from gatrack_model.training.clips import FRAMES, ClipBatches, Clips
@@ -55,10 +54,9 @@ class FastTask(TrainingTask):
         """Muon for the head's inner matrices, AdamW for everything else that learns."""
         network, recipe = self.network, self._recipe
         network.backbone.requires_grad_(False)
-        tuned = network.backbone.stages[FIRST_STRIDE_16_STAGE:]
+        blocks = [block for stage in network.backbone.stages for block in stage.children()]
+        tuned = nn.ModuleList(blocks[recipe.frozen_blocks :])
         tuned.requires_grad_(recipe.backbone_learning_rate > 0)
-        # On a CPU, the gradient of this one strided block costs a fifth of the whole step.
-        tuned.get_submodule("0.0").requires_grad_(False)
         head = [p for name, p in network.named_parameters() if not name.startswith("backbone.")]
         matrices = [p for p in head if p.ndim == 2 and min(p.shape) >= 32]
         others = [p for p in head if p.ndim != 2 or min(p.shape) < 32]

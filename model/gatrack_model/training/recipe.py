@@ -94,7 +94,8 @@ class FastRecipe(_Recipe):
     objects_per_step: PositiveInt = 8
     learning_rate: PositiveFloat = 3e-3
     backbone_learning_rate: NonNegativeFloat = 2e-4
-    """For the stride-16 stages. The earlier ones stay frozen."""
+    frozen_blocks: int = Field(7, ge=0, le=11)
+    """Of the backbone's 12. On a CPU, the seventh's gradient alone costs a fifth of a step."""
     weight_decay: NonNegativeFloat = 0.05
     backbone: str = "timm/mobilenetv3_large_100.ra_in1k"
     """A Hugging Face name or a file; empty for random weights."""

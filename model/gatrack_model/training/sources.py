@@ -5,13 +5,15 @@ import json
 import logging
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 import cv2
 import numpy as np
 
+from gatrack._settings import usable_cores
 from gatrack.errors import DatasetError, VideoError
 from gatrack.geometry import Box
 from gatrack.video import list_images, open_video, read_image
@@ -26,6 +28,7 @@ from gatrack_model.training.tracks import Polygons, Sighting, Track
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Named = TypeVar("Named", Sequence, Crowd)
 _MOST_UNREADABLE_IN_A_ROW = 10
 # A smaller object in a photo is too blurred and too loosely boxed to learn from.
@@ -45,6 +48,12 @@ def readable(draw: Callable[[], T]) -> T:
         except VideoError as error:
             logger.warning("%s; it is skipped", error)
     return draw()
+
+
+def in_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+    """In order. On one core, decoding would keep a GPU waiting for minutes."""
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        yield from threads.map(work, items)
 
 
 def read_stills(source: StillsSource, with_polygons: bool = True) -> list[Sighting]:
@@ -143,28 +152,35 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
     if crowds := find_crowds(source.folder):
         yield from _read_crowds(crowds, source, cache)
         return
-    for sequence in _kept(find_sequences(source.folder, source.names), source):
+
+    def track_of(sequence: Sequence) -> Track:
         images = sequence.images() or sequence.paired(_images_of(sequence.footage, cache))
         rows = [(n, images[n].name, box) for n, box in enumerate(sequence.boxes) if box]
         if not rows:
             raise DatasetError(f"the target of {sequence.footage} is never visible")
-        yield Track(images[0].parent, rows)
+        return Track(images[0].parent, rows)
+
+    yield from in_threads(track_of, _kept(find_sequences(source.folder, source.names), source))
 
 
 def _read_outlines(
     annotations: Path, folder: Path, cache: Path, exclude: tuple[str, ...]
 ) -> Iterator[Track]:
     """What scripts/label_videos.py writes, compressed with xz. Its points are pixels' indexes."""
-    listing = functools.cache(list_images)
+
+    def images_of(video: Path) -> list[Path]:
+        return list_images(video if video.is_dir() else _unpack(video, video.stem, cache))
+
     try:
         lines = [
             json.loads(line) for line in lzma.decompress(annotations.read_bytes()).splitlines()
         ]
+        videos = {folder / line["video"] for line in lines if line["objects"]}
+        kept = sorted(v for v in videos if not set(exclude) & {v.stem, v.parent.name})
+        listings = dict(zip(kept, in_threads(images_of, kept), strict=True))
         for line in lines:
-            video = folder / line["video"]
-            if not line["objects"] or set(exclude) & {video.stem, video.parent.name}:
+            if (images := listings.get(folder / line["video"])) is None:
                 continue
-            images = listing(video if video.is_dir() else _unpack(video, video.stem, cache))
             for each in line["objects"]:
                 polygons = [tuple(p + 0.5 for p in _polygons(seen)) for seen in each["outlines"]]
                 points = map(np.concatenate, polygons)

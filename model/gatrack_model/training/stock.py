@@ -2,9 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import NamedTuple, Self
 
 import cv2
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from gatrack.errors import DatasetError, VideoError
 from gatrack.video import Pixels, read_image
+from gatrack_model.training.sources import in_threads
 from gatrack_model.training.tracks import Sighting
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,13 @@ _OBJECT_SIZE = 76
 _SURROUNDINGS, _VACATED_SURROUNDINGS, _MAX_SIDE = 3, 1.6, 640
 
 PICTURE, CUT_OUT, VACATED = range(3)
+
+
+class _Texture(NamedTuple):
+    rows: list[int]  # The sightings that it serves.
+    kind: int
+    pixels: Pixels
+    boxes: ArrayLike  # Theirs, in it.
 
 
 class Stock(NamedTuple):
@@ -38,36 +45,36 @@ class Stock(NamedTuple):
     def load(cls, sightings: list[Sighting], device: torch.device) -> Self:
         layouts = np.tile([0, 2, 2], (len(sightings), 3, 1))
         boxes, readable = np.ones((len(sightings), 3, 4), "f"), np.zeros(len(sightings), bool)
-        # Joined in memory, they would take twice their size.
-        with TemporaryFile() as file:
-            for rows, kind, texture, placed in _textures(sightings):
-                layouts[rows, kind] = file.tell() // 4, texture.shape[1], len(texture)
+        by_image: dict[Path, list[int]] = defaultdict(list)
+        for index, sighting in enumerate(sightings):
+            by_image[sighting.image].append(index)
+        logger.info("loading %d pictures", len(by_image))
+        joined = bytearray()  # Joined at the end, they would take twice their size.
+        for textures in in_threads(partial(_textures, sightings), by_image.values()):
+            for rows, kind, texture, placed in textures:
+                layouts[rows, kind] = len(joined) // 4, texture.shape[1], len(texture)
                 boxes[rows, kind], readable[rows] = placed, True
-                file.write(texture.data)
-            file.seek(0)
-            texels = np.fromfile(file, np.int32)
+                joined += texture.data
+        texels = np.frombuffer(joined, np.int32)
         if not readable.any():
             raise DatasetError(f"no picture can be read, such as {sightings[0].image}")
         return cls(*(torch.from_numpy(a).to(device) for a in (texels, layouts, boxes, readable)))
 
 
-def _textures(sightings: list[Sighting]) -> Iterator[tuple[list[int], int, Pixels, ArrayLike]]:
-    """Each with the sightings that it serves, its kind, and their boxes in it."""
-    by_image: dict[Path, list[int]] = defaultdict(list)
-    for index, sighting in enumerate(sightings):
-        by_image[sighting.image].append(index)
-    logger.info("loading %d pictures", len(by_image))
-    for path, rows in by_image.items():
-        try:
-            image = read_image(path)
-        except VideoError as error:
-            logger.warning("%s; it is skipped", error)
-            continue
-        yield rows, PICTURE, *_surroundings(image, [sightings[n] for n in rows], _SURROUNDINGS)
-        for row in rows:
-            yield [row], CUT_OUT, *_cut_out(image, sightings[row])
-            if sightings[row].can_paste:
-                yield [row], VACATED, *_vacated(image, sightings[row])
+def _textures(sightings: list[Sighting], rows: list[int]) -> list[_Texture]:
+    """Those of the sightings in these rows, which share one picture."""
+    try:
+        image = read_image(sightings[rows[0]].image)
+    except VideoError as error:
+        logger.warning("%s; it is skipped", error)
+        return []
+    shown = [sightings[row] for row in rows]
+    textures = [_Texture(rows, PICTURE, *_surroundings(image, shown, _SURROUNDINGS))]
+    for row, sighting in zip(rows, shown, strict=True):
+        textures.append(_Texture([row], CUT_OUT, *_cut_out(image, sighting)))
+        if sighting.can_paste:
+            textures.append(_Texture([row], VACATED, *_vacated(image, sighting)))
+    return textures
 
 
 def _surroundings(

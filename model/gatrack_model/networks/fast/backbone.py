@@ -18,7 +18,7 @@ _STAGES = (
     ((240, 80, 3, 2, 0), (200, 80, 3, 1, 0), (184, 80, 3, 1, 0), (184, 80, 3, 1, 0)),
     ((480, 112, 3, 1, 120), (672, 112, 3, 1, 168)),
 )
-FIRST_STRIDE_16_STAGE = 3
+_FIRST_STRIDE_16_STAGE = 3
 
 
 class SqueezeExcite(nn.Module):
@@ -58,7 +58,7 @@ class Backbone(nn.Module):
         self.stages = nn.ModuleList()
         channels = 16
         for index, shapes in enumerate(_STAGES):
-            activation = functional.hardswish if index >= FIRST_STRIDE_16_STAGE else torch.relu_
+            activation = functional.hardswish if index >= _FIRST_STRIDE_16_STAGE else torch.relu_
             stage = nn.Sequential()
             for shape in shapes:
                 stage.append(InvertedResidual(channels, shape, activation))
