@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import numpy as np
 import pytest
 import redis
 
@@ -11,10 +12,13 @@ import gatrack
 from clips import encode
 from gatrack import Frame, RemoveTarget, SetTarget
 from gatrack.v1 import tracker_pb2 as pb
+from gatrack_model.catalog import find_model
+from gatrack_model.tracking.values import TRACK
 from gatrack_server.sessions import shared_keeper, snapshots
 from harness import boxes_of, eventually
 from relay import Relay
 from tools import ROOT, Valkey
+from tracking import opened
 
 FIXTURES = ROOT / "tests" / "fixtures"
 NEVER = {"snapshot_interval_s": 999}
@@ -181,6 +185,22 @@ def test_a_target_s_motion_and_companions_move_with_its_session(replica, clip):
         assert session.update(frame).targets == expected[number].targets
     assert expected[8].targets["fish"].expected_box
     assert all(target.box for target in expected[-1].targets.values())
+
+
+def test_a_snapshot_keeps_every_number_of_a_track(replica, valkey, clip):
+    session = replica().client.start_session(clip.jpegs[0], [clip.ball[0], clip.fish[0]])
+    session.detach()
+    stored = redis.Redis.from_url(valkey.url).hget(f"gatrack:session:{session.id}", "snapshot")
+    backend, rng = opened(find_model("fast")), np.random.default_rng(0)
+    codec = snapshots.Codec(backend.model, backend.shapes)
+    snapshot = codec.decode(stored)
+    # Each frame works out anew what it shows.
+    names = [name for name in TRACK.names if not TRACK[name].hasobject and name != "shown"]
+    for name in names:
+        snapshot.tracks[name] = rng.uniform(1, 99, snapshot.tracks[name].shape)
+    np.testing.assert_equal(
+        codec.decode(codec.encode(snapshot)).tracks[names], snapshot.tracks[names]
+    )
 
 
 def test_another_model_or_format_is_refused_by_name(replica, valkey, clip, monkeypatch):
