@@ -13,6 +13,7 @@ import click
 import cv2
 
 from gatrack.video import list_images, read_image
+from gatrack_model.datasets import Sequence
 from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
 from gatrack_model.training.sources import held_out, read_tracks
@@ -102,9 +103,21 @@ def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> Sequen
                 lines.append(",".join(f"{value:.1f}" for value in window.to_crop(seen.box)))
             (images.parent / "groundtruth_rect.txt").write_text("\n".join(lines))
     for sequence in (kept_aside := held_out(source)):
-        shutil.copytree(sequence.footage.parent, folder / sequence.name)
+        copy_whole(sequence, folder / sequence.name)
     names = tuple(sequence.name for sequence in kept_aside)
     return SequencesSource(folder=folder, share=source.share, exclude=names)
+
+
+def copy_whole(sequence: Sequence, folder: Path) -> None:
+    folder.mkdir()
+    if sequence.footage.is_file() and not sequence.span:
+        shutil.copyfile(sequence.footage, folder / sequence.footage.name)
+    else:
+        (folder / "img").mkdir()
+        for index, pixels in enumerate(sequence.frames()):
+            cv2.imwrite(str(folder / "img" / f"{index}.jpg"), pixels)
+    lines = (",".join(map(str, box or (0, 0, 0, 0))) for box in sequence.boxes)
+    (folder / "groundtruth_rect.txt").write_text("\n".join(lines))
 
 
 def _toml(table: dict) -> str:

@@ -4,9 +4,10 @@ import functools
 import json
 import logging
 import lzma
+import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,7 +29,6 @@ from gatrack_model.training.tracks import Polygons, Sighting, Track
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 Named = TypeVar("Named", Sequence, Crowd)
 _MOST_UNREADABLE_IN_A_ROW = 10
 # A smaller object in a photo is too blurred and too loosely boxed to learn from.
@@ -48,12 +48,6 @@ def readable(draw: Callable[[], T]) -> T:
         except VideoError as error:
             logger.warning("%s; it is skipped", error)
     return draw()
-
-
-def in_threads(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-    """In order. On one core, decoding would keep a GPU waiting for minutes."""
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        yield from threads.map(work, items)
 
 
 def read_stills(source: StillsSource, with_polygons: bool = True) -> list[Sighting]:
@@ -114,7 +108,9 @@ def held_out(source: SequencesSource) -> list[Sequence]:
     """The sequences of single objects that the table excludes."""
     if not source.exclude or source.format != "folders" or find_crowds(source.folder):
         return []
-    return [s for s in find_sequences(source.folder, source.names) if s.name in source.exclude]
+    found = find_sequences(source.folder, source.names)
+    kept = {each.name for each in _kept(found, source)}
+    return [each for each in found if each.name not in kept]
 
 
 def _kept(found: list[Named], source: SequencesSource) -> list[Named]:
@@ -125,9 +121,8 @@ def _kept(found: list[Named], source: SequencesSource) -> list[Named]:
     return kept
 
 
-def _images_of(footage: Path, cache: Path) -> list[Path]:
-    name = footage.parent.resolve().name
-    return list_images(footage if footage.is_dir() else _unpack(footage, name, cache))
+def _images_of(found: list[Named], cache: Path) -> dict[Path, list[Path]]:
+    return _listings({each.footage: each.footage.parent.resolve().name for each in found}, cache)
 
 
 def _read_crowds(crowds: list[Crowd], source: SequencesSource, cache: Path) -> Iterator[Track]:
@@ -138,8 +133,9 @@ def _read_crowds(crowds: list[Crowd], source: SequencesSource, cache: Path) -> I
                 f"{source.names} names {min(missing)!r}, which {source.folder} lacks"
             )
         crowds = [crowd for crowd in crowds if crowd.name in wanted]
-    for crowd in _kept(crowds, source):
-        images = _images_of(crowd.footage, cache)
+    listings = _images_of(crowds := _kept(crowds, source), cache)
+    for crowd in crowds:
+        images = listings[crowd.footage]
         crowd.check_count(len(images))
         people = list(crowd.visible_boxes(Box(0, 0, *read_image(images[0]).shape[1::-1])))
         if not people:
@@ -152,32 +148,27 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
     if crowds := find_crowds(source.folder):
         yield from _read_crowds(crowds, source, cache)
         return
-
-    def track_of(sequence: Sequence) -> Track:
-        images = sequence.images() or sequence.paired(_images_of(sequence.footage, cache))
+    sequences = _kept(find_sequences(source.folder, source.names), source)
+    listings = _images_of([each for each in sequences if not each.footage.is_dir()], cache)
+    for sequence in sequences:
+        images = sequence.images() or sequence.paired(listings[sequence.footage])
         rows = [(n, images[n].name, box) for n, box in enumerate(sequence.boxes) if box]
         if not rows:
             raise DatasetError(f"the target of {sequence.footage} is never visible")
-        return Track(images[0].parent, rows)
-
-    yield from in_threads(track_of, _kept(find_sequences(source.folder, source.names), source))
+        yield Track(images[0].parent, rows)
 
 
 def _read_outlines(
     annotations: Path, folder: Path, cache: Path, exclude: tuple[str, ...]
 ) -> Iterator[Track]:
     """What scripts/label_videos.py writes, compressed with xz. Its points are pixels' indexes."""
-
-    def images_of(video: Path) -> list[Path]:
-        return list_images(video if video.is_dir() else _unpack(video, video.stem, cache))
-
     try:
         lines = [
             json.loads(line) for line in lzma.decompress(annotations.read_bytes()).splitlines()
         ]
-        videos = {folder / line["video"] for line in lines if line["objects"]}
-        kept = sorted(v for v in videos if not set(exclude) & {v.stem, v.parent.name})
-        listings = dict(zip(kept, in_threads(images_of, kept), strict=True))
+        videos = (folder / line["video"] for line in lines if line["objects"])
+        kept = {v: v.stem for v in videos if not set(exclude) & {v.stem, v.parent.name}}
+        listings = _listings(kept, cache)
         for line in lines:
             if (images := listings.get(folder / line["video"])) is None:
                 continue
@@ -193,7 +184,21 @@ def _read_outlines(
         raise DatasetError(f"{annotations} is not in the format outlines: {error!r}") from error
 
 
-def _unpack(video: Path, name: str, cache: Path) -> Path:
+def _listings(names: dict[Path, str], cache: Path) -> dict[Path, list[Path]]:
+    """The images of each folder or video. One core would keep a GPU waiting for minutes."""
+    stopped = threading.Event()
+
+    def listing(footage: Path, name: str) -> list[Path]:
+        return list_images(footage if footage.is_dir() else _unpack(footage, name, cache, stopped))
+
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        try:
+            return dict(zip(names, threads.map(listing, names, names.values()), strict=True))
+        finally:
+            stopped.set()  # Ctrl-C or an error must not wait for the end of a long video.
+
+
+def _unpack(video: Path, name: str, cache: Path, stopped: threading.Event) -> Path:
     with video.open("rb") as file:  # A video that is replaced needs new frames.
         version = f"{zlib.crc32(file.read(1 << 20)):x}-{video.stat().st_size}"
     folder = cache / f"{name}-{version}"
@@ -203,6 +208,8 @@ def _unpack(video: Path, name: str, cache: Path) -> Path:
             with replacing(folder) as draft:
                 draft.mkdir()
                 for index, frame in enumerate(open_video(str(video)).frames):
+                    if stopped.is_set():
+                        raise CancelledError
                     _, jpeg = cv2.imencode(".jpg", frame.pixels, (cv2.IMWRITE_JPEG_QUALITY, 92))
                     (draft / f"{index}.jpg").write_bytes(jpeg.tobytes())
         except OSError:

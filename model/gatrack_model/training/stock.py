@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,9 +13,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from gatrack._settings import usable_cores
 from gatrack.errors import DatasetError, VideoError
 from gatrack.video import Pixels, read_image
-from gatrack_model.training.sources import in_threads
 from gatrack_model.training.tracks import Sighting
 
 logger = logging.getLogger(__name__)
@@ -50,11 +51,12 @@ class Stock(NamedTuple):
             by_image[sighting.image].append(index)
         logger.info("loading %d pictures", len(by_image))
         joined = bytearray()  # Joined at the end, they would take twice their size.
-        for textures in in_threads(partial(_textures, sightings), by_image.values()):
-            for rows, kind, texture, placed in textures:
-                layouts[rows, kind] = len(joined) // 4, texture.shape[1], len(texture)
-                boxes[rows, kind], readable[rows] = placed, True
-                joined += texture.data
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            for textures in threads.map(partial(_textures, sightings), by_image.values()):
+                for rows, kind, texture, placed in textures:
+                    layouts[rows, kind] = len(joined) // 4, texture.shape[1], len(texture)
+                    boxes[rows, kind], readable[rows] = placed, True
+                    joined += texture.data
         texels = np.frombuffer(joined, np.int32)
         if not readable.any():
             raise DatasetError(f"no picture can be read, such as {sightings[0].image}")

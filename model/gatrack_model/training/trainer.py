@@ -181,12 +181,18 @@ class Trainer:
                 f"the footage or its labels have changed since {self._checkpoint} was saved; "
                 "choose another --output folder"
             )
-        if state["network"].keys() != self.network.state_dict().keys():
+        trained = [optimiser.state_dict() for optimiser in self._optimisers]
+        is_same = state["network"].keys() == self.network.state_dict().keys()
+        if not is_same or _group_sizes(state["optimisers"]) != _group_sizes(trained):
             raise ConfigurationError(
                 f"{self._checkpoint} holds the network of another release; finish the run with "
                 "that release, and give its model.safetensors as start_from to train it further"
             )
         return state
+
+
+def _group_sizes(optimisers: list[dict[str, Any]]) -> list[int]:
+    return [len(group["params"]) for each in optimisers for group in each["param_groups"]]
 
 
 def _build_task(recipe: Recipe, cache: Path, world: World) -> TrainingTask:

@@ -189,9 +189,24 @@ def test_a_resumed_run_ends_on_the_same_weights(recipe, tmp_path):
     with pytest.raises(ConfigurationError, match="differs in seed"):
         Trainer(recipe.model_copy(update={"seed": 1}), tmp_path / "paused", CPU)
     older = {"recipe": recipe.model_dump(mode="json"), "network": {"older.weight": 0}}
-    torch.save(older, tmp_path / "paused" / "checkpoint.pt")
-    with pytest.raises(ConfigurationError, match="another release"):
-        Trainer(recipe, tmp_path / "paused", CPU)
+    fewer_trained = torch.load(checkpoint := tmp_path / "paused" / "checkpoint.pt")
+    fewer_trained["optimisers"][1]["param_groups"][1]["params"].pop()
+    for state in older, fewer_trained:
+        torch.save(state, checkpoint)
+        with pytest.raises(ConfigurationError, match="another release"):
+            Trainer(recipe, tmp_path / "paused", CPU)
+
+
+@pytest.mark.parametrize(("frozen", "first"), [(7, "stages.3.1"), (1, "stages.1.0")])
+def test_the_backbone_learns_from_its_first_block_that_is_not_frozen(
+    recipe, tmp_path, frozen, first
+):
+    changes = {"frozen_blocks": frozen, "start_from": "fast"}
+    trainer = Trainer(recipe.model_copy(update=changes), tmp_path, CPU)
+    weights = dict(trainer.network.backbone.named_parameters())
+    before = {name: weight.clone() for name, weight in weights.items()}
+    trainer.run(until_step=1)
+    assert min(name for name in weights if not weights[name].equal(before[name])).startswith(first)
 
 
 def test_changed_labels_are_not_taken_for_the_run_that_is_done(recipe, tmp_path):
