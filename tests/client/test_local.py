@@ -90,7 +90,7 @@ except gatrack.ConfigurationError as error:
 BUSY = """
 import gatrack, json, numpy, os, threading, time
 frame = numpy.random.default_rng(0).integers(0, 255, (240, 320, 3), "uint8")
-client = gatrack.LocalClient({model!r}, threads=2)
+client = gatrack.LocalClient({model!r}, threads=2, max_batch=2)
 def follow():
     with client.start_session(frame, [(9, 9, 50, 50), (99, 99, 50, 50)]) as session:
         return len(session.update(frame).targets)
@@ -143,7 +143,8 @@ def test_a_dropped_client_lets_go_of_its_model_and_threads(checkpoint, clip, fam
         gc.collect()
         return backend() is None and set(threading.enumerate()) <= before
 
-    before, client = set(threading.enumerate()), gatrack.LocalClient(checkpoint.get(family, family))
+    before = set(threading.enumerate())
+    client = gatrack.LocalClient(checkpoint.get(family, family), max_batch=1)
     backend = weakref.ref(client._core.backend)
     results = client.start_session(clip.frames[0], clip.ball[0], live=True).track(clip.frames[1:2])
     del client

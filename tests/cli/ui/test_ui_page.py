@@ -21,7 +21,7 @@ from harness import Served, eventually
 from relay import Relay
 
 
-@pytest.fixture(scope="module", params=[chromium, firefox])
+@pytest.fixture(scope="module", params=[chromium, pytest.param(firefox, marks=pytest.mark.slow)])
 def browser(request, tmp_path_factory):
     downloads = tmp_path_factory.mktemp("downloads")
     with request.param(downloads) as driver:

@@ -193,7 +193,8 @@ def test_each_design_trains_and_its_file_is_served(network, tmp_path, serve, cli
     assert not keys or not unreached
     path = str(trainer.write_model())
     assert read_model_file(path).design == recipe.network
-    with serve(model=path).client.start_session(clip.jpegs[0], clip.ball[0]) as session:
+    client = serve(model=path, max_batch=1).client
+    with client.start_session(clip.jpegs[0], clip.ball[0]) as session:
         result = session.update(clip.jpegs[1])
     # One step teaches nothing, which only `fast` can admit.
     assert 0 < result.score <= 1 if keys else result.box is None
@@ -211,7 +212,9 @@ def test_a_fixed_area_takes_no_notice_of_the_box_s_shape():
 
 
 @pytest.mark.parametrize(
-    "network", ["", 'family = "siamgat"\nbackbone = "alexnet"'], ids=["fast", "siamgat"]
+    "network",
+    ["", pytest.param('family = "siamgat"\nbackbone = "alexnet"', marks=pytest.mark.slow)],
+    ids=["fast", "siamgat"],
 )
 def test_two_processes_resume_after_a_kill_on_the_same_weights(network, clip, tmp_path):
     clip.write_sequence(tmp_path / "ball", 8)

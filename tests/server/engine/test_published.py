@@ -16,10 +16,11 @@ from tracking import opened, started
 MARKS = [Box(70, 80, 60, 58), Box(300, 200, 150, 20), Box(600, 5, 9, 70)]
 
 
-@pytest.fixture(params=["siamgat", "cgacd"])
+@pytest.fixture(params=["siamgat", pytest.param("cgacd", marks=pytest.mark.slow)])
 def serve(request, serve, checkpoint):
     model = str(checkpoint[request.param])
-    return lambda **settings: serve(model=model, preset="got10k", **settings)
+    usual = {"model": model, "preset": "got10k", "max_batch": len(MARKS)}
+    return lambda **settings: serve(**usual | settings)
 
 
 def test_templates_of_any_size_share_a_batch_and_nothing_else(served, clip):

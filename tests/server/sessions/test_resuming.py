@@ -224,7 +224,7 @@ def test_every_family_moves_between_replicas(replica, checkpoint, small_sam, cli
         "model": str(checkpoint.get(family, small_sam)),
         "preset": "otb" * (family == "siamgat"),
     }
-    served = replica(**model)
+    served = replica(max_batch=1, **model)
     stream = served.open(session_id := served.start_session(clip.jpegs[0], a=clip.ball[0]))
     first, expected = (stream.ask(encoded=jpeg) for jpeg in clip.jpegs[1:3])
     stream = served.open(session_id := served.start_session(clip.jpegs[0], a=clip.ball[0]))
