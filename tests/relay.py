@@ -13,6 +13,7 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._open = []
+        self._cutting = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -23,18 +24,20 @@ class Relay:
         self.cut()
 
     def cut(self, new_target=None):
-        self.target = new_target or self.target
-        ends, self._open = self._open, []
-        for end in ends:
-            with end, contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-        self.muted = False
+        with self._cutting:
+            self.target = new_target or self.target
+            ends, self._open = self._open, []
+            for end in ends:
+                with end, contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
+            self.muted = False
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                host, port = self.target.split(":")
+                with self._cutting:  # A handshake that is muted would stall gRPC for 20 s.
+                    host, port = self.target.split(":")
                 try:
                     far = socket.create_connection((host, int(port)))
                 except OSError:
