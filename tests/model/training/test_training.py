@@ -282,6 +282,6 @@ def test_faults_in_a_recipe_or_its_data_are_named(recipe, tmp_path):
 
 def test_the_shipped_weights_come_from_the_committed_recipe(model_file):
     recipe = read_recipe(ROOT / "recipes" / "fast.toml")
-    last = model_file.provenance["mean_of"][-1]
-    assert parse_recipe(last["recipe"] | {"start_from": "fast"}) == recipe
-    assert last["steps_done"] == recipe.steps
+    assert parse_recipe(model_file.provenance["recipe"]) == recipe
+    assert model_file.provenance["steps_done"] == recipe.steps
+    assert read_model_file(str(ROOT / recipe.start_from)).design == recipe.network
