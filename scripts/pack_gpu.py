@@ -36,7 +36,7 @@ _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Pat
 @click.option("--python", "version", default="3.12", help="Its release of Python.")
 @click.option("--recipe", type=_FILE, default="recipes/fast.toml", help="Whose data to pack.")
 @click.option("--no-data", is_flag=True, help="Pack only the packages.")
-@click.option("--part-mib", type=click.FloatRange(min=1), default=42, help="The largest part.")
+@click.option("--part-mib", type=click.FloatRange(min=1), default=38, help="The largest part.")
 @click.option("--rehearse", is_flag=True, help="Pack for this Python, and run from that on a CPU.")
 def main(
     has: Path, version: str, recipe: Path, no_data: bool, part_mib: float, rehearse: bool
