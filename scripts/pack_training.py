@@ -16,7 +16,7 @@ from gatrack.video import list_images, read_image
 from gatrack_model.datasets import Sequence
 from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
-from gatrack_model.training.sources import held_out, read_tracks
+from gatrack_model.training.sources import held_out, is_excluded, read_tracks
 
 # Room for a search that is off centre, at the zoom that training uses.
 CONTEXT, MAX_SIDE = 1.3, 288
@@ -71,6 +71,9 @@ def pack_outlines(source: SequencesSource, folder: Path, share: float) -> Sequen
     """Short videos are smaller as they are than as the few frames that have labels."""
     lines = map(json.loads, lzma.decompress(source.annotations.read_bytes()).splitlines())
     lines, listing = [line for line in lines if line["objects"]], cache(list_images)
+    lines = [
+        each for each in lines if not is_excluded(source.folder / each["video"], source.exclude)
+    ]
     lines = Random(0).sample(lines, round(share * len(lines)))
     for number, line in enumerate(lines):
         if (video := source.folder / line["video"]).is_dir():
@@ -84,14 +87,14 @@ def pack_outlines(source: SequencesSource, folder: Path, share: float) -> Sequen
             shutil.copyfile(video, folder / line["video"])
     text = "\n".join(map(json.dumps, lines))
     (file := folder / "labels.jsonl.xz").write_bytes(lzma.compress(text.encode()))
-    return source.model_copy(update={"annotations": file, "folder": folder})
+    return source.model_copy(update={"annotations": file, "folder": folder, "exclude": ()})
 
 
 def pack_sequences(source: SequencesSource, folder: Path, stride: int) -> SequencesSource:
     """Each frame is cut down to the object's surroundings, but held-out sequences stay whole."""
     with TemporaryDirectory() as frames:
         for n, track in enumerate(read_tracks(source, Path(frames))):
-            (images := folder / str(n) / "img").mkdir(parents=True)
+            (images := folder / f"packed-track-{n}" / "img").mkdir(parents=True)
             lines = []
             for index, seen in enumerate(track[at] for at in range(0, len(track), stride)):
                 side = CONTEXT * search_side(*seen.box[2:])

@@ -7,7 +7,7 @@ import lzma
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TypeVar
 
@@ -158,6 +158,10 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
         yield Track(images[0].parent, rows)
 
 
+def is_excluded(video: Path, exclude: tuple[str, ...]) -> bool:
+    return bool(set(exclude) & {video.stem, video.parent.name})
+
+
 def _read_outlines(
     annotations: Path, folder: Path, cache: Path, exclude: tuple[str, ...]
 ) -> Iterator[Track]:
@@ -167,7 +171,7 @@ def _read_outlines(
             json.loads(line) for line in lzma.decompress(annotations.read_bytes()).splitlines()
         ]
         videos = (folder / line["video"] for line in lines if line["objects"])
-        kept = {v: v.stem for v in videos if not set(exclude) & {v.stem, v.parent.name}}
+        kept = {v: v.stem for v in videos if not is_excluded(v, exclude)}
         listings = _listings(kept, cache)
         for line in lines:
             if (images := listings.get(folder / line["video"])) is None:
@@ -193,9 +197,11 @@ def _listings(names: dict[Path, str], cache: Path) -> dict[Path, list[Path]]:
 
     with ThreadPoolExecutor(usable_cores()) as threads:
         try:
-            return dict(zip(names, threads.map(listing, names, names.values()), strict=True))
+            begun = {threads.submit(listing, *each): each[0] for each in names.items()}
+            return {begun[done]: done.result() for done in as_completed(begun)}
         finally:
             stopped.set()  # Ctrl-C or an error must not wait for the end of a long video.
+            threads.shutdown(cancel_futures=True)
 
 
 def _unpack(video: Path, name: str, cache: Path, stopped: threading.Event) -> Path:
