@@ -16,7 +16,7 @@ from gatrack.video import list_images, read_image
 from gatrack_model.datasets import Sequence
 from gatrack_model.tracking.crops import Window, search_side
 from gatrack_model.training.recipe import SequencesSource, StillsSource, read_recipe
-from gatrack_model.training.sources import held_out, is_excluded, read_tracks
+from gatrack_model.training.sources import held_out, outlined_videos, read_tracks
 
 # Room for a search that is off centre, at the zoom that training uses.
 CONTEXT, MAX_SIDE = 1.3, 288
@@ -69,14 +69,10 @@ def pack_stills(source: StillsSource, folder: Path, share: float) -> StillsSourc
 
 def pack_outlines(source: SequencesSource, folder: Path, share: float) -> SequencesSource:
     """Short videos are smaller as they are than as the few frames that have labels."""
-    lines = map(json.loads, lzma.decompress(source.annotations.read_bytes()).splitlines())
-    lines, listing = [line for line in lines if line["objects"]], cache(list_images)
-    lines = [
-        each for each in lines if not is_excluded(source.folder / each["video"], source.exclude)
-    ]
-    lines = Random(0).sample(lines, round(share * len(lines)))
-    for number, line in enumerate(lines):
-        if (video := source.folder / line["video"]).is_dir():
+    kept = list(outlined_videos(source.annotations, source.folder, source.exclude))
+    kept, listing = Random(0).sample(kept, round(share * len(kept))), cache(list_images)
+    for number, (video, line) in enumerate(kept):
+        if video.is_dir():
             (copy := folder / str(number)).mkdir(parents=True)
             for index, frame in enumerate(line["frames"]):
                 image = listing(video)[frame]
@@ -85,7 +81,7 @@ def pack_outlines(source: SequencesSource, folder: Path, share: float) -> Sequen
         else:
             (folder / line["video"]).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(video, folder / line["video"])
-    text = "\n".join(map(json.dumps, lines))
+    text = "\n".join(json.dumps(line) for _, line in kept)
     (file := folder / "labels.jsonl.xz").write_bytes(lzma.compress(text.encode()))
     return source.model_copy(update={"annotations": file, "folder": folder, "exclude": ()})
 

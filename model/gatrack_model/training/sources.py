@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -158,8 +158,14 @@ def _read_folders(source: SequencesSource, cache: Path) -> Iterator[Track]:
         yield Track(images[0].parent, rows)
 
 
-def is_excluded(video: Path, exclude: tuple[str, ...]) -> bool:
-    return bool(set(exclude) & {video.stem, video.parent.name})
+def outlined_videos(
+    annotations: Path, folder: Path, exclude: tuple[str, ...]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each video that has objects and is not excluded, with its line of the labels."""
+    for line in map(json.loads, lzma.decompress(annotations.read_bytes()).splitlines()):
+        video = folder / line["video"]
+        if line["objects"] and not set(exclude) & {video.stem, video.parent.name}:
+            yield video, line
 
 
 def _read_outlines(
@@ -167,15 +173,10 @@ def _read_outlines(
 ) -> Iterator[Track]:
     """What scripts/label_videos.py writes, compressed with xz. Its points are pixels' indexes."""
     try:
-        lines = [
-            json.loads(line) for line in lzma.decompress(annotations.read_bytes()).splitlines()
-        ]
-        videos = (folder / line["video"] for line in lines if line["objects"])
-        kept = {v: v.stem for v in videos if not is_excluded(v, exclude)}
-        listings = _listings(kept, cache)
-        for line in lines:
-            if (images := listings.get(folder / line["video"])) is None:
-                continue
+        kept = list(outlined_videos(annotations, folder, exclude))
+        listings = _listings({video: video.stem for video, _ in kept}, cache)
+        for video, line in kept:
+            images = listings[video]
             for each in line["objects"]:
                 polygons = [tuple(p + 0.5 for p in _polygons(seen)) for seen in each["outlines"]]
                 points = map(np.concatenate, polygons)
