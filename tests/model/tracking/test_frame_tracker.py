@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gatrack import Box, InvalidBoxError, MoveTarget, Point, RemoveTarget, SetTarget
@@ -73,7 +73,6 @@ def test_targets_of_one_frame_are_tracked_as_each_would_be_alone(answers, model)
         assert list(together.track().results.values()) == expected
 
 
-@settings(max_examples=40)
 @given(st.floats(0, 610), st.floats(0, 330), st.floats(20, 30), can_lose)
 def test_a_lost_target_is_searched_for_over_the_whole_frame(x, y, size, model):
     driven = scripted(model, [(x, y, size, size)], itertools.repeat(NOTHING))

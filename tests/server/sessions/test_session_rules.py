@@ -332,7 +332,7 @@ def play(deployment, steps):
     return seen
 
 
-@settings(max_examples=20)
+@settings(max_examples=30)
 @given(st.lists(STEPS, min_size=12, max_size=24))
 def test_any_calls_have_the_same_outcomes_in_memory_and_in_a_store(deployments, steps):
     expected = play(deployments(MEMORY), steps)
